@@ -1,0 +1,59 @@
+// Package config finds an installation's directories and reads the server's settings.
+package config
+
+import (
+	"time"
+
+	"github.com/airlock-run/airlock/api"
+)
+
+// Config is the server's settings. The doc tags are the settings reference.
+type Config struct {
+	// Shared is set under `airlock serve`, where callers are not the operator.
+	Shared bool `toml:"-"`
+
+	Listen  string `toml:"listen" env:"AIRLOCK_LISTEN" doc:"The address that serve listens on."`
+	TLSCert string `toml:"tls_cert" env:"AIRLOCK_TLS_CERT" doc:"A PEM certificate chain. With it, serve speaks only TLS."`
+	TLSKey  string `toml:"tls_key" env:"AIRLOCK_TLS_KEY" doc:"The certificate's PEM key."`
+
+	// A nil allowlist allows everything.
+	Providers []string `toml:"providers" env:"AIRLOCK_PROVIDERS" doc:"The providers that sessions may use. Unset, serve allows native and the per-user server allows all."`
+	Images    []string `toml:"images" env:"AIRLOCK_IMAGES" doc:"The images that sessions may use: references, digests and repository patterns. Unset, serve allows host and the per-user server allows all."`
+
+	DefaultProvider string   `toml:"default_provider" env:"AIRLOCK_DEFAULT_PROVIDER" doc:"The provider of profiles that name none."`
+	DefaultImage    string   `toml:"default_image" env:"AIRLOCK_DEFAULT_IMAGE" doc:"The image of profiles that name none. Unset, it is the provider's own default."`
+	Waive           []string `toml:"waive" env:"AIRLOCK_WAIVE" doc:"Controls that serve may go without: cpu, memory, pids, disk."`
+
+	Pool      Pool               `toml:"pool"`
+	Retention Retention          `toml:"retention"`
+	Profiles  map[string]Profile `toml:"profiles"`
+}
+
+// Pool bounds the sandboxes that have processes.
+type Pool struct {
+	MaxRunning int          `toml:"max_running" env:"AIRLOCK_MAX_RUNNING" doc:"Sandboxes that may run at once. Past it, the oldest idle one is parked, or the request queues."`
+	Idle       api.Duration `toml:"idle" env:"AIRLOCK_IDLE" doc:"A sandbox with no command and no client is parked after this long."`
+	Grace      api.Duration `toml:"grace" doc:"A sandbox stops itself after this long without a server."`
+}
+
+// Retention bounds what is kept on disk.
+type Retention struct {
+	TTL     api.Duration `toml:"ttl" doc:"How long a session's files are kept after their last use. Callers may ask for less."`
+	DiskCap api.Size     `toml:"disk_cap" doc:"Past this, parked sessions with no unapplied changes are removed, oldest first."`
+	Sweep   api.Duration `toml:"sweep" doc:"How often records and providers are reconciled."`
+}
+
+// Default returns the settings of an installation that has no settings file.
+func Default(shared bool) Config {
+	config := Config{
+		Shared:          shared,
+		Listen:          "127.0.0.1:7420",
+		DefaultProvider: "native",
+		Pool:            Pool{MaxRunning: 1000, Idle: api.Duration(15 * time.Minute), Grace: api.Duration(15 * time.Minute)},
+		Retention:       Retention{TTL: api.Duration(7 * 24 * time.Hour), DiskCap: 50 << 30, Sweep: api.Duration(5 * time.Minute)},
+	}
+	if shared {
+		config.Providers, config.Images = []string{"native"}, []string{"host"}
+	}
+	return config
+}
