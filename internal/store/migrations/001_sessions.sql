@@ -4,6 +4,8 @@ CREATE TABLE installation (
     key BLOB NOT NULL
 ) STRICT;
 
+CREATE TABLE providers (name TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+
 CREATE TABLE sessions (
     id          TEXT PRIMARY KEY,
     owner       TEXT NOT NULL,
