@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+)
+
+// exitClosedPipe is what a shell reports for a program whose reader has gone.
+const exitClosedPipe = exitStatus(128 + syscall.SIGPIPE)
+
+func isClosedPipe(err error) bool {
+	failed, ok := errors.AsType[*os.PathError](err)
+	return ok && failed.Op == "write" && errors.Is(failed, syscall.EPIPE)
+}
+
+// signals turns the first signal into the end of the command's context, so that
+// it can clean up, and the second into the end of the program.
+type signals struct {
+	incoming chan os.Signal
+	diverted atomic.Pointer[func(syscall.Signal)]
+}
+
+func watchSignals(ctx context.Context) (context.Context, *signals) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	s := &signals{incoming: make(chan os.Signal, 8)}
+	// While SIGPIPE is watched, writing to a closed stdout is an error and not sudden death.
+	for _, watched := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE} {
+		if watched != syscall.SIGHUP || !signal.Ignored(watched) { // as under nohup
+			signal.Notify(s.incoming, watched)
+		}
+	}
+	go func() {
+		for received := range s.incoming {
+			number, _ := received.(syscall.Signal)
+			switch handle := s.diverted.Load(); {
+			case number == syscall.SIGPIPE:
+			case handle != nil:
+				(*handle)(number)
+			case ctx.Err() == nil:
+				cancel(exitStatus(128 + number))
+			default:
+				os.Exit(128 + int(number))
+			}
+		}
+	}()
+	return ctx, s
+}
+
+// divert hands the usual signals and the extra ones to handle, until restore is called.
+func (s *signals) divert(handle func(syscall.Signal), extra ...os.Signal) (restore func()) {
+	s.diverted.Store(&handle)
+	others := make(chan os.Signal, 8)
+	if len(extra) > 0 {
+		signal.Notify(others, extra...)
+	}
+	go func() {
+		for received := range others {
+			number, _ := received.(syscall.Signal)
+			handle(number)
+		}
+	}()
+	return func() {
+		s.diverted.Store(nil)
+		signal.Stop(others)
+		close(others)
+	}
+}
+
+func (s *signals) stop() {
+	signal.Stop(s.incoming)
+	close(s.incoming)
+}
