@@ -64,7 +64,7 @@ func New(address string, options Options) (*Client, error) {
 		parsed, err := url.Parse(address)
 		if err != nil || (parsed.Scheme != "http" && parsed.Scheme != "https") || parsed.Host == "" || parsed.User != nil || parsed.RawQuery != "" {
 			return nil, fault.New(fault.Invalid, "the server's address is not an http, https or unix URL without a password or a query").
-				Fix("write it like https://airlock.example.com or http://127.0.0.1:7780")
+				Fix("write it like https://airlock.example.com or http://127.0.0.1:7420")
 		}
 		c.base = strings.TrimRight(address, "/")
 		c.transport.Proxy = http.ProxyFromEnvironment

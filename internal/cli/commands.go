@@ -11,15 +11,12 @@ type commandGroup struct {
 // commandGroups lists every command, in the order of the help text.
 func (a *app) commandGroups() []commandGroup {
 	return []commandGroup{
-		{"Sessions", []func() *cobra.Command{
-		}},
-		{"Lifecycle", []func() *cobra.Command{
-		}},
-		{"Results", []func() *cobra.Command{
-		}},
-		{"Agents", []func() *cobra.Command{
-		}},
+		{"Sessions", []func() *cobra.Command{}},
+		{"Lifecycle", []func() *cobra.Command{}},
+		{"Results", []func() *cobra.Command{}},
+		{"Agents", []func() *cobra.Command{}},
 		{"Servers", []func() *cobra.Command{
+			a.remoteCommand,
 		}},
 		{"Housekeeping", []func() *cobra.Command{
 			a.versionCommand,

@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"os"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/client"
+	"github.com/airlock-run/airlock/internal/config"
+	"github.com/airlock-run/airlock/internal/daemon"
+)
+
+// onDemandCommand is the hidden command that runs the per-user server.
+const onDemandCommand = "per-user-server"
+
+// home returns this user's directories.
+func (a *app) home() (config.Home, error) { return config.FindHome(os.Getenv) }
+
+// remoteName returns the remote that was chosen, or "" for this user's own server.
+func (a *app) remoteName() string { return cmp.Or(a.remote, os.Getenv("AIRLOCK_REMOTE")) }
+
+// client returns the client of the chosen server. Nothing is started until its first call.
+func (a *app) client() (*client.Client, error) {
+	if a.connected != nil {
+		return a.connected, nil
+	}
+	home, err := a.home()
+	if err != nil {
+		return nil, err
+	}
+	if name := a.remoteName(); name != "" {
+		chosen, err := findRemote(home, name)
+		if err != nil {
+			return nil, err
+		}
+		a.connected, err = chosen.client()
+		return a.connected, err
+	}
+	dialer := &daemon.Dialer{
+		Home:    home,
+		Command: func(_ context.Context, program string) []string { return []string{program, onDemandCommand} },
+		Retire:  func(ctx context.Context) error { return stopServer(ctx, home, api.StopRequest{HandOver: true}) },
+	}
+	a.connected, err = client.New("unix://"+home.Socket(), client.Options{Dial: dialer.Dial})
+	return a.connected, err
+}
+
+// stopServer stops the home's server, without starting one to do so.
+func stopServer(ctx context.Context, home config.Home, stop api.StopRequest) error {
+	running, err := client.New("unix://"+home.Socket(), client.Options{
+		Dial: func(ctx context.Context) (net.Conn, error) { return daemon.Connect(ctx, home) },
+	})
+	if err != nil {
+		return err
+	}
+	defer running.Close()
+	return running.Stop(ctx, stop)
+}

@@ -1,0 +1,96 @@
+// Package daemon keeps one server running for a home: it starts the server on
+// demand, replaces it when it is out of date, and guards its private socket.
+//
+// The server holds server.lock for its whole life, and writes into it what it
+// was started from. Clients hold start.lock while they start or replace it.
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"net"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/config"
+)
+
+// LogFile returns where the server that starts on demand writes its log.
+func LogFile(home config.Home) string { return filepath.Join(home.State, "server.log") }
+
+func serverLock(home config.Home) string { return filepath.Join(home.State, "server.lock") }
+func startLock(home config.Home) string  { return filepath.Join(home.State, "start.lock") }
+
+// Stamp says which process is a home's server, and what it was started from.
+type Stamp struct {
+	Pid      int    `json:"pid"`
+	OnDemand bool   `json:"on_demand"`
+	Program  string `json:"program"`
+	Built    int64  `json:"built"`    // the program's modification time
+	Settings int64  `json:"settings"` // that of the settings file; 0 if there is none
+}
+
+// ReadStamp returns the stamp of the home's last server, which may have ended since.
+func ReadStamp(home config.Home) (stamp Stamp, err error) {
+	text, err := os.ReadFile(serverLock(home))
+	if err != nil {
+		return stamp, err
+	}
+	return stamp, json.Unmarshal(text, &stamp)
+}
+
+func ownStamp(home config.Home) Stamp {
+	program, _ := os.Executable() // without it nothing is ever out of date
+	return Stamp{Pid: os.Getpid(), Program: program, Built: modified(program), Settings: modified(home.ConfigFile())}
+}
+
+func modified(path string) int64 {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0
+	}
+	return info.ModTime().UnixNano()
+}
+
+// givesWayTo reports whether a server should be replaced by the given program.
+// An older program at another path leaves it be, so two installations do not take turns.
+func (s Stamp) givesWayTo(other Stamp) bool {
+	if !s.OnDemand || other.Built == 0 {
+		return false
+	}
+	return other.Built > s.Built || (other.Program == s.Program && other.Built != s.Built) || other.Settings != s.Settings
+}
+
+// startReport is the one line that a starting server writes to its stdout.
+type startReport struct {
+	Error *api.Error `json:"error,omitempty"`
+}
+
+// Dialer connects to a home's server, and starts one if need be.
+type Dialer struct {
+	Home config.Home
+	// Command returns the command line that runs program as the server.
+	Command func(ctx context.Context, program string) []string
+	// Retire asks the running server to leave. It succeeds once the socket is gone.
+	Retire func(ctx context.Context) error
+
+	checked atomic.Bool
+}
+
+// Dial returns a connection to a server that is ready. A server's failure to start is its error.
+func (d *Dialer) Dial(ctx context.Context) (net.Conn, error) {
+	firstDial := !d.checked.Swap(true)
+	if !firstDial || !d.outdated() {
+		if conn, err := Connect(ctx, d.Home); !IsDown(err) {
+			return conn, err
+		}
+	}
+	return d.start(ctx, firstDial)
+}
+
+func (d *Dialer) outdated() bool {
+	running, err := ReadStamp(d.Home)
+	return err == nil && running.givesWayTo(ownStamp(d.Home))
+}
