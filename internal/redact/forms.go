@@ -1,0 +1,117 @@
+package redact
+
+import (
+	"encoding/base64"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+const (
+	minLine     = 16 // a shorter line of a secret is likely to be mere syntax
+	base64Width = 76 // where the base64 program wraps
+)
+
+// forms returns the ways in which a secret may appear in output.
+func forms(secret string) []string {
+	secret = strings.TrimSpace(strings.TrimPrefix(secret, "\ufeff"))
+	if len(secret) < MinLength {
+		return nil
+	}
+	found := encodings(secret)
+	if strings.Contains(secret, "\n") {
+		for line := range strings.Lines(secret) {
+			// The armour around a PEM block is the same for everyone.
+			if line = strings.TrimSpace(line); len(line) >= minLine && !strings.HasPrefix(line, "-----") {
+				found = append(found, encodings(line)...)
+			}
+		}
+	}
+	return found
+}
+
+func encodings(secret string) []string {
+	quoted := strconv.Quote(secret)
+	quoted = quoted[1 : len(quoted)-1]
+	found := []string{
+		secret,
+		strings.ReplaceAll(secret, `'`, `'\''`),         // set -x
+		strings.ReplaceAll(secret, `'`, `'"'"'`),        // set -x in busybox
+		dollarQuoted(secret),                            // set -x, given control characters
+		backslashed(secret, "\\\"$`"),                   // export -p
+		backslashed(secret, "\\\"$`' !&()*,;<>?[]^{|}"), // printf %q
+		quoted, strings.ReplaceAll(quoted, "/", `\/`), // JSON
+	}
+	// Encoders disagree about what needs no escape, about hex digits and about spaces.
+	for _, safe := range []string{"", "/", "!'()*", "$&+=:@"} {
+		for _, format := range []string{"%%%02X", "%%%02x"} {
+			encoded := percentEncoded(secret, safe, format)
+			found = append(found, encoded, strings.ReplaceAll(encoded, "%20", "+"))
+		}
+	}
+	for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding} {
+		for offset := range 3 {
+			// The characters at either end also depend on the secret's neighbours.
+			encoded := encoding.EncodeToString(append(make([]byte, offset), secret...))
+			first, end := (offset*8+5)/6, (offset+len(secret))*8/6
+			found = append(found, encoded[first:end], encoded[first:])
+			if offset == 0 {
+				found = append(found, wrapped(encoded[:end]))
+			}
+		}
+	}
+	return found
+}
+
+func wrapped(text string) string {
+	var lines []string
+	for ; len(text) > base64Width; text = text[base64Width:] {
+		lines = append(lines, text[:base64Width])
+	}
+	return strings.Join(append(lines, text), "\n")
+}
+
+// rewrite replaces each byte for which escape returns something.
+func rewrite(text string, escape func(c byte) string) string {
+	var out strings.Builder
+	for _, c := range []byte(text) {
+		if escaped := escape(c); escaped != "" {
+			out.WriteString(escaped)
+		} else {
+			out.WriteByte(c)
+		}
+	}
+	return out.String()
+}
+
+func percentEncoded(text, safe, format string) string {
+	safe += "-._~"
+	return rewrite(text, func(c byte) string {
+		if 'a' <= c|0x20 && c|0x20 <= 'z' || '0' <= c && c <= '9' || strings.IndexByte(safe, c) >= 0 {
+			return ""
+		}
+		return fmt.Sprintf(format, c)
+	})
+}
+
+func backslashed(text, special string) string {
+	return rewrite(text, func(c byte) string {
+		if strings.IndexByte(special, c) < 0 {
+			return ""
+		}
+		return `\` + string(c)
+	})
+}
+
+// dollarQuoted gives what bash puts between $' and '.
+func dollarQuoted(text string) string {
+	return rewrite(text, func(c byte) string {
+		if i := strings.IndexByte("\a\b\x1b\f\n\r\t\v\\'", c); i >= 0 {
+			return `\` + `abEfnrtv\'`[i:i+1]
+		}
+		if c < ' ' || c > '~' {
+			return fmt.Sprintf(`\%03o`, c)
+		}
+		return ""
+	})
+}

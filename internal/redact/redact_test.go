@@ -1,0 +1,124 @@
+package redact
+
+import (
+	"bytes"
+	"encoding/base64"
+	"io"
+	"net/url"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/airlock-run/airlock/internal/testenv"
+)
+
+// maskSlowly is the definition: each run of bytes that lie in some needle becomes one Mask.
+func maskSlowly(needles [][]byte, text string) string {
+	covered := make([]bool, len(text))
+	for at := range len(text) {
+		for _, needle := range needles {
+			if strings.HasPrefix(text[at:], string(needle)) {
+				for i := range needle {
+					covered[at+i] = true
+				}
+			}
+		}
+	}
+	var out strings.Builder
+	for i := range len(text) {
+		if !covered[i] {
+			out.WriteByte(text[i])
+		} else if i == 0 || !covered[i-1] {
+			out.WriteString(Mask)
+		}
+	}
+	return out.String()
+}
+
+func TestEverySplitGivesTheSameResult(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		// Two letters make secrets that overlap and contain each other.
+		secrets := rapid.SliceOfN(rapid.StringMatching(`[ab]{6,9}`), 1, 3).Draw(t, "secrets")
+		piece := rapid.OneOf(rapid.SampledFrom(secrets), rapid.StringMatching(`[ab ]{0,7}`))
+		text := strings.Join(rapid.SliceOfN(piece, 0, 6).Draw(t, "pieces"), "")
+		m := New(secrets)
+		want := maskSlowly(m.Needles(), text)
+		if m.Contains(text) != (want != text) {
+			t.Fatalf("Contains(%q) = %v", text, want == text)
+		}
+		for first := range len(text) + 1 {
+			for _, step := range []int{1, 4, len(text)} {
+				var got strings.Builder
+				w := m.Writer(&got)
+				_, _ = io.WriteString(w, text[:first])
+				for at := first; at < len(text); at += step {
+					_, _ = io.WriteString(w, text[at:min(at+step, len(text))])
+				}
+				if err := w.Close(); err != nil || got.String() != want {
+					t.Fatalf("%q split at %d, then every %d: got %q, %v; want %q", text, first, step, got.String(), err, want)
+				}
+			}
+		}
+	})
+}
+
+func TestEncodedSecretsAreFound(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		secret := rapid.StringMatching(`[!-~][ -~]{4,60}[!-~]`).Draw(t, "secret")
+		text := rapid.StringN(0, 5, -1).Draw(t, "before") + secret + rapid.StringN(0, 5, -1).Draw(t, "after")
+		m := New([]string{secret})
+		for _, encoded := range []string{
+			base64.StdEncoding.EncodeToString([]byte(text)), base64.RawURLEncoding.EncodeToString([]byte(text)),
+			url.QueryEscape(text), url.PathEscape(text),
+		} {
+			if !m.Contains(encoded) {
+				t.Fatalf("%q is not found in %q", secret, encoded)
+			}
+		}
+	})
+}
+
+func TestWhatAShellPrintsIsMasked(t *testing.T) {
+	bash := testenv.Program(t, "bash")
+	for _, secret := range []string{"it's a $TAIL", "esc\x1b\t'TAIL", "two\nlines\"TAIL", strings.Repeat("long", 30) + "TAIL"} {
+		cmd := exec.Command(bash, "-c", `set -x; : "$S"; declare -p S; printf '%q\n' "$S"; echo "$S" | base64`)
+		cmd.Env = append(cmd.Environ(), "S="+secret)
+		output, err := cmd.CombinedOutput()
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := New([]string{secret}).String(string(output))
+		if strings.Contains(got, "TAIL") || strings.Contains(got, base64.StdEncoding.EncodeToString([]byte(secret[:6]))) {
+			t.Errorf("%q shows in:\n%s", secret, got)
+		}
+	}
+}
+
+func TestLinesOfASecretFile(t *testing.T) {
+	m := New([]string{"-----BEGIN PRIVATE KEY-----\r\nMIIEvQIBADANBgkqhkiG\r\n}\r\n-----END PRIVATE KEY-----\r\n", "short"})
+	const public = "-----BEGIN PRIVATE KEY----- } short "
+	if got := m.String(public + "MIIEvQIBADANBgkqhkiG"); got != public+Mask {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestOnlyATruePrefixIsHeldBack(t *testing.T) {
+	var got bytes.Buffer
+	w := New([]string{"hunter2-token"}).Writer(&got)
+	for _, step := range [][2]string{{"$ ", "$ "}, {"hunt", "$ "}, {"!", "$ hunt!"}, {"hunter2-token", "$ hunt!" + Mask}} {
+		if _, _ = io.WriteString(w, step[0]); got.String() != step[1] {
+			t.Fatalf("after %q: got %q, want %q", step[0], got.String(), step[1])
+		}
+	}
+}
+
+func BenchmarkWriter(b *testing.B) {
+	chunk := bytes.Repeat([]byte("added 212 packages, and audited 213 in 3s\n"), 800)
+	w := New([]string{"ghp_16C7e42F292c6912E7710c838347Ae178B4a"}).Writer(io.Discard)
+	b.SetBytes(int64(len(chunk)))
+	for b.Loop() {
+		_, _ = w.Write(chunk)
+	}
+}
