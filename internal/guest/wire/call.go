@@ -168,3 +168,40 @@ func readMessage[T any](r io.Reader, limit uint32, value *T) error {
 	}
 	return json.Unmarshal(body, value)
 }
+
+// WriteFrame sends one frame of a command's output.
+func (s *Stream) WriteFrame(frame api.Frame) error {
+	_, err := frame.WriteTo(s)
+	return err
+}
+
+// Conclude tells the caller what became of the bytes that it sent.
+func (s *Stream) Conclude(err error) {
+	var verdict answer[None]
+	if err != nil {
+		verdict.Error = api.ErrorOf(err)
+	}
+	_ = writeMessage(s, nil, verdict)
+}
+
+// Upload makes a call, sends all of r, and waits for the handler's Conclude.
+func (m Method[Request, Reply]) Upload(ctx context.Context, c *Conn, request Request, r io.Reader) error {
+	_, stream, err := m.Open(ctx, c, request)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
+	if _, err := io.Copy(stream, r); err != nil {
+		return err
+	}
+	_ = stream.CloseWrite()
+	var verdict answer[None]
+	if err := readMessage(stream, maxMessage, &verdict); err != nil {
+		return m.broken(ctx, err)
+	}
+	if verdict.Error != nil {
+		return verdict.Error
+	}
+	return nil
+}

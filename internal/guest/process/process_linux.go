@@ -1,0 +1,173 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/fault"
+)
+
+// After the main process has ended, others that share its streams, such as a
+// tee, may finish what they are doing, within these bounds.
+const (
+	settleTime  = 750 * time.Millisecond
+	settleBytes = 2 << 20
+)
+
+// process is a command, running or finished.
+type process struct {
+	info    api.Process // never changes; Offset and Exit are the log's
+	mark    uint64
+	log     *outputLog
+	streams *stdio
+	before  limitHits
+
+	reaped    atomic.Bool
+	delivered atomic.Bool   // a reader got as far as the exit
+	done      chan struct{} // closed once the log has the exit
+	feeding   chan struct{} // held by the one that writes to standard input
+
+	ending  sync.Mutex // held while the tree is being killed
+	verdict *api.Exit  // why it was; guarded by ending
+}
+
+func (p *process) describe() api.Process {
+	info := p.info
+	info.Offset, _, info.Exit = p.log.state()
+	return info
+}
+
+// end kills the command's whole tree. The first verdict stands.
+func (p *process) end(verdict api.Exit) error {
+	p.ending.Lock()
+	defer p.ending.Unlock()
+	if p.info.Pid == 0 {
+		return nil
+	}
+	if p.verdict == nil && !p.reaped.Load() {
+		p.verdict = &verdict
+	}
+	return exterminate(p.tree)
+}
+
+func killed(reason api.ExitReason, message string) api.Exit {
+	return api.Exit{Code: codeSignalled + int(unix.SIGKILL), Signal: int(unix.SIGKILL), Reason: reason, Message: message}
+}
+
+func timedOut(after api.Duration) api.Exit {
+	exit := killed(api.TimedOut, "timed out after "+after.String())
+	exit.Code = codeTimedOut
+	return exit
+}
+
+func exitOf(status unix.WaitStatus) api.Exit {
+	if !status.Signaled() {
+		return api.Exit{Code: status.ExitStatus(), Reason: api.Exited}
+	}
+	sig := status.Signal()
+	name := unix.SignalName(sig)
+	if name == "" {
+		name = sig.String()
+	}
+	return api.Exit{Code: codeSignalled + int(sig), Signal: int(sig), Reason: api.Signalled, Message: "killed by " + name}
+}
+
+// settle logs the output that belongs before the exit: all that the main
+// process wrote, and what others write until they close the streams or go idle.
+func (p *process) settle() {
+	deadline := time.Now().Add(settleTime)
+	total, idleRounds := 0, 0
+	for pause := time.Millisecond; ; pause = min(2*pause, 16*time.Millisecond) {
+		open := false
+		for _, source := range p.streams.sources {
+			n, ended := source.flush(settleBytes)
+			total, open = total+n, open || !ended
+			if n > 0 {
+				idleRounds = 0
+			}
+		}
+		if !open || idleRounds == 2 || total >= settleBytes || time.Now().After(deadline) {
+			return
+		}
+		time.Sleep(pause)
+		if idleRounds++; busy(p.tree()) {
+			idleRounds = 0
+		}
+	}
+}
+
+// feed copies r to standard input. Like a shell's pipe, it drops what a command no longer reads.
+func (p *process) feed(ctx context.Context, r io.Reader, closeAfter bool) error {
+	select {
+	case p.feeding <- struct{}{}:
+		defer func() { <-p.feeding }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	input := p.streams.input
+	_ = input.SetWriteDeadline(time.Time{})
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		_ = input.SetWriteDeadline(time.Unix(1, 0))
+		close(interrupted)
+	})
+	defer func() {
+		if !stop() {
+			<-interrupted
+		}
+	}()
+
+	_, err := io.Copy(struct{ io.Writer }{input}, r)
+	switch {
+	case errors.Is(err, unix.EPIPE), errors.Is(err, unix.EIO), errors.Is(err, os.ErrClosed):
+		return nil
+	case err != nil || !closeAfter:
+		return err
+	case p.info.Terminal:
+		const endOfFile = 4 // Ctrl-D; closing would hang the terminal up
+		_, _ = input.Write([]byte{endOfFile})
+	default:
+		_ = input.Close()
+	}
+	return nil
+}
+
+// signal signals the terminal's foreground group, or else the command's own.
+func (p *process) signal(sig int) error {
+	if sig < 1 || sig > 64 {
+		return fault.New(fault.Invalid, "%d is not a signal", sig).Fix("use a Linux signal number from 1 to 64")
+	}
+	if p.reaped.Load() {
+		return nil
+	}
+	group := p.info.Pid
+	if p.info.Terminal {
+		_ = p.streams.sources[0].raw.Control(func(master uintptr) {
+			if foreground, err := unix.IoctlGetUint32(int(master), unix.TIOCGPGRP); err == nil && foreground > 1 {
+				group = int(foreground)
+			}
+		})
+	}
+	if err := unix.Kill(-group, unix.Signal(sig)); err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("signal process %s: %w", p.info.ID, err)
+	}
+	return nil
+}
+
+func (p *process) resize(size api.TerminalSize) (err error) {
+	if !p.info.Terminal {
+		return fault.New(fault.Conflict, "process %s has no terminal", p.info.ID).Fix("start it with one")
+	}
+	// A terminal that is gone needs no size.
+	_ = p.streams.sources[0].raw.Control(func(master uintptr) { err = setSize(int(master), size) })
+	return err
+}

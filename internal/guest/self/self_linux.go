@@ -1,0 +1,132 @@
+// Package self looks after the guest's own process, which shares a cgroup, and
+// often a uid, with a workload that may exhaust or signal anything it can.
+package self
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// The ids of the user whose commands and files a guest that is root handles.
+const (
+	UserID  = 1000
+	GroupID = 1000
+)
+
+const (
+	maxRunning  = 2 // goroutines on a CPU
+	maxBlocking = 3 // goroutines inside Blocking
+	// One more thread each polls, waits for signals, forks and measures the disk.
+	reservedThreads = maxRunning + maxBlocking + 4
+)
+
+var blocking = make(chan struct{}, maxBlocking)
+
+// Root reports whether the guest is uid 0, and so has a user apart from itself.
+var Root = sync.OnceValue(func() bool { return os.Geteuid() == 0 })
+
+// Protect makes this process the reaper of its descendants and puts it out of
+// their reach: they cannot read its memory or descriptors, and no signal that
+// can be ignored has any effect.
+func Protect() error {
+	runtime.GOMAXPROCS(min(maxRunning, runtime.GOMAXPROCS(0)))
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("become a subreaper: %w", err)
+	}
+	if err := openOOMScore(); err != nil {
+		return err
+	}
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return fmt.Errorf("become non-dumpable: %w", err)
+	}
+	ignoreSignals()
+	return nil
+}
+
+// ignoreSignals goes behind the runtime's back, which therefore still restores
+// the default actions in each child. After signal.Ignore, commands would inherit it.
+func ignoreSignals() {
+	// The runtime restores only what it handles. It leaves alone the stop signals, and those it found ignored.
+	var unhandled []os.Signal
+	if os.Getpid() != 1 {
+		unhandled = append(unhandled, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
+	}
+	for _, sig := range []os.Signal{unix.SIGHUP, unix.SIGINT} {
+		if signal.Ignored(sig) {
+			unhandled = append(unhandled, sig)
+		}
+	}
+	if len(unhandled) > 0 {
+		signal.Notify(make(chan os.Signal, 1), unhandled...)
+	}
+
+	const sigIgn, lastSignal, maskBytes = 1, 64, 8
+	action := [4]uint64{sigIgn}
+	for sig := unix.Signal(1); sig <= lastSignal; sig++ {
+		switch sig {
+		case unix.SIGCHLD, unix.SIGURG, unix.SIGCONT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, 32, 33, 34:
+		default:
+			_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&action)), 0, maskBytes, 0, 0)
+		}
+	}
+}
+
+// ReserveThreads makes all the threads that the guest will need, and returns
+// once they exist. The runtime keeps idle threads, and dies if it cannot make
+// one when the workload has used up the pids.
+var ReserveThreads = sync.OnceFunc(func() {
+	var locked, released sync.WaitGroup
+	locked.Add(reservedThreads - 1) // the caller runs on the last
+	for range reservedThreads - 1 {
+		released.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	released.Wait()
+})
+
+// Blocking runs system calls that may hold a thread for long, such as those on
+// files, a few at a time so that the reserved threads suffice. work must not
+// wait for the server or call Blocking.
+func Blocking(work func() error) error {
+	blocking <- struct{}{}
+	defer func() { <-blocking }()
+	return work()
+}
+
+// AsUser is Blocking with the user's access to files, and the user as the owner of new ones.
+func AsUser(work func() error) error {
+	if !Root() {
+		return Blocking(work)
+	}
+	return Blocking(func() error {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		// These calls affect one thread, and report failure only by leaving the id as it was.
+		defer func() { _, _ = unix.Setfsuid(0), unix.Setfsgid(os.Getegid()) }()
+		_, _ = unix.Setfsgid(GroupID), unix.Setfsuid(UserID)
+		if uid, _ := unix.SetfsuidRetUid(UserID); uid != UserID {
+			return fmt.Errorf("act as uid %d: %w", UserID, unix.EPERM)
+		}
+		return work()
+	})
+}
+
+// AsEachUser runs look as the user and, in a guest that is root, again as root:
+// only a process's own uid sees its descriptors.
+func AsEachUser(look func()) {
+	work := func() error { look(); return nil }
+	_ = AsUser(work)
+	if Root() {
+		_ = Blocking(work)
+	}
+}
