@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"maps"
+	"math"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/project"
+)
+
+// requestFlags are the flags of every command that makes a session.
+type requestFlags struct {
+	name, dir, repo              string
+	empty, noCache, noRepoConfig bool
+
+	settings                       project.Settings // what flags fill in directly
+	env, envFiles, hosts, services []string         // what must be parsed first
+}
+
+func (f *requestFlags) register(cmd *cobra.Command) {
+	flags, s := cmd.Flags(), &f.settings
+	flags.SortFlags = false
+	flags.StringVar(&f.name, "name", "", "call the session `NAME`")
+	flags.StringVar(&f.dir, "dir", "", "copy in the project at `DIR` (default .)")
+	flags.BoolVar(&f.empty, "empty", false, "start with an empty workspace")
+	flags.StringVar(&f.repo, "repo", "", "clone `URL@REF` as the workspace")
+	flags.StringVar(&s.Workdir, "workdir", "", "use the image's `DIR` as the workspace")
+
+	flags.StringArrayVar(&s.Setup.Commands, "setup", nil, "run the shell `CMD` first, with the network and the secrets (repeatable)")
+	flags.BoolVar(&s.Setup.Root, "setup-root", false, "run setup as root inside a user namespace")
+	flags.StringArrayVar(&s.Setup.Inputs, "setup-input", nil, "show setup only the files that match `GLOB`, and cache it on those")
+	flags.Func("setup-timeout", "end setup after `DURATION` (default 10m)", textFlag(s.Setup.Timeout.UnmarshalText))
+	flags.BoolVar(&f.noCache, "no-cache", false, "run setup even if its result is cached")
+	flags.StringArrayVar(&f.services, "service", nil, "keep the daemon `CMD` running in the agent phase")
+
+	flags.StringArrayVar(&s.Setup.Secrets, "secret", nil, "give setup your variable `NAME`, masked")
+	flags.StringArrayVar(&s.Setup.SecretFiles, "secret-file", nil, "give setup a file of yours, as `SRC:DST`")
+	flags.StringArrayVar(&s.Agent.Credentials, "credential", nil, "let the agent phase use, but not read, your variable at one host, as `NAME@HOST`")
+	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, as `NAME=VALUE`; NAME alone passes yours on")
+	flags.StringArrayVar(&f.envFiles, "env-file", nil, "set the variables in `FILE`")
+
+	flags.StringVar(&s.Image, "image", "", "use `IMAGE`: host, a registry reference, an OCI layout or a saved archive")
+	flags.StringVar(&s.Provider, "provider", "", "run on the provider `NAME`")
+	flags.StringVar(&s.Profile, "profile", "", "start from the server's profile `NAME`")
+	flags.StringArrayVar(&s.Tools, "tool", nil, "bring in the command `NAME` from your PATH")
+	flags.StringArrayVar(&s.Mounts, "mount", nil, "show `PATH` read-only, at the same place")
+
+	flags.StringSliceVar(&s.Agent.Allow, "allow", nil, "let the agent phase reach `HOST[:PORT]`")
+	flags.StringSliceVar(&s.Setup.Allow, "setup-allow", nil, "let setup reach `HOST[:PORT]`")
+	flags.StringArrayVar(&f.hosts, "add-host", nil, "resolve a name, as `NAME:IP`; this allows nothing")
+
+	flags.Float64Var(&s.Limits.CPUs, "cpus", 0, "limit the sandbox to `N` CPUs (default 2)")
+	flags.Func("memory", "limit memory to `SIZE` (default 4g)", textFlag(s.Limits.Memory.UnmarshalText))
+	flags.IntVar(&s.Limits.Pids, "pids", 0, "limit processes and threads to `N` (default 1024)")
+	flags.Func("disk", "limit written files to `SIZE` (default 10g)", textFlag(s.Limits.Disk.UnmarshalText))
+	flags.BoolVar(&f.noRepoConfig, "no-repo-config", false, "ignore the project's airlock.toml")
+}
+
+func textFlag(unmarshal func([]byte) error) func(string) error {
+	return func(text string) error { return unmarshal([]byte(text)) }
+}
+
+// parse returns the settings that the flags ask for.
+func (f *requestFlags) parse() (project.Settings, error) {
+	s := f.settings
+	if f.empty && (f.dir != "" || f.repo != "") || f.dir != "" && f.repo != "" {
+		return s, fault.New(fault.Invalid, "--dir, --empty and --repo each choose the workspace").Fix("pass only one of them")
+	}
+	if math.IsNaN(s.Limits.CPUs) || math.IsInf(s.Limits.CPUs, 0) || s.Limits.CPUs < 0 || s.Limits.Pids < 0 {
+		return s, fault.New(fault.Invalid, "--cpus and --pids take a positive number").Fix("write, for example, --cpus 1.5 --pids 512")
+	}
+	s.Env, s.Hosts = map[string]string{}, map[string]string{}
+	for _, path := range f.envFiles {
+		env, err := project.ReadEnvFile(path)
+		if err != nil {
+			return s, err
+		}
+		maps.Copy(s.Env, env)
+	}
+	for _, pair := range f.env {
+		name, value, given := strings.Cut(pair, "=")
+		if !given {
+			if value, given = os.LookupEnv(name); !given {
+				return s, fault.New(fault.Invalid, "--env %s: the variable is not set", name).Fix("export it, or write --env %s=VALUE", name)
+			}
+		}
+		s.Env[name] = value
+	}
+	for _, pair := range f.hosts {
+		name, address, _ := strings.Cut(pair, ":")
+		ip, err := netip.ParseAddr(strings.Trim(address, "[]"))
+		if err != nil || name == "" {
+			return s, fault.New(fault.Invalid, "--add-host %s is not a name and an address", pair).Fix("write NAME:IP, such as db.internal:10.0.0.5")
+		}
+		s.Hosts[name] = ip.String()
+	}
+	for _, command := range f.services {
+		s.Agent.Services = append(s.Agent.Services, project.Service{Command: command})
+	}
+	if dir, err := os.Getwd(); err == nil {
+		s.Anchor(dir)
+	}
+	return s, nil
+}
