@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/guest/disk"
 	"github.com/airlock-run/airlock/internal/guest/process"
 	"github.com/airlock-run/airlock/internal/guest/self"
 	"github.com/airlock-run/airlock/internal/guest/wire"
@@ -36,6 +38,8 @@ type Options struct {
 type daemon struct {
 	options   Options
 	processes *process.Table
+	disk      *disk.Gauge
+	janitor   *janitor
 
 	mu         sync.Mutex
 	settings   wire.Settings
@@ -52,15 +56,23 @@ func Run(options Options) error {
 		return err
 	}
 	d := &daemon{options: options, settings: wire.Settings{Workdir: "/", Grace: firstGrace}}
-	d.processes = process.NewTable(func() {})
+	d.disk, d.janitor = disk.NewGauge(options.DiskDirs), newJanitor()
+	d.processes = process.NewTable(d.disk, d.janitor.postpone)
+	d.janitor.trim = d.processes.Trim
 	d.abandoned = time.AfterFunc(firstGrace, func() { _ = options.Listener.Close() })
 	routes := d.routes()
+	for name, handler := range routes {
+		routes[name] = func(ctx context.Context, stream *wire.Stream) {
+			defer d.janitor.postpone()
+			handler(ctx, stream)
+		}
+	}
 	go self.ReserveThreads()
 	for {
 		raw, err := options.Listener.Accept()
 		switch {
 		case errors.Is(err, net.ErrClosed):
-			return d.processes.KillAll(context.Background())
+			return d.processes.KillAll()
 		case err != nil: // short of descriptors or memory, for now
 			time.Sleep(acceptPause)
 		default:
@@ -105,13 +117,27 @@ func (d *daemon) countServers(change int) {
 	}
 }
 
+func (d *daemon) workdir() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.settings.Workdir
+}
+
 func (d *daemon) configure(_ context.Context, settings wire.Settings) (wire.Info, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	settings.Workdir = cmp.Or(settings.Workdir, d.settings.Workdir)
 	settings.Grace = cmp.Or(settings.Grace, d.settings.Grace)
+	if settings.DiskDirs == nil {
+		settings.DiskDirs = []string{settings.Workdir, api.HomeDir, "/tmp", "/var/tmp"}
+	}
+	if settings.MonitorDisk {
+		d.disk.Configure(settings.DiskDirs, settings.Limits.Disk)
+	} else {
+		d.disk.Configure(nil, 0)
+	}
 	d.processes.Configure(settings.Workdir, settings.Limits)
-	info := wire.Info{Running: d.processes.Running(), Configured: d.configured, Root: self.Root()}
+	info := wire.Info{Running: d.processes.Running(), Configured: d.configured, Root: self.Root(), Now: time.Now().UTC()}
 	d.settings, d.configured = settings, true
 	return info, nil
 }

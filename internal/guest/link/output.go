@@ -31,12 +31,12 @@ func openOutput[Request any](ctx context.Context, g *Guest, method wire.Method[R
 		return nil, err
 	}
 	if err := checkProcess(process); err != nil {
-		_ = stream.Close()
+		stream.Abort()
 		return nil, err
 	}
 	return &Output{
 		Process: process, ctx: ctx, stream: stream, frames: api.NewFrameReader(stream), follow: follow,
-		unwatch: context.AfterFunc(ctx, func() { _ = stream.Close() }),
+		unwatch: context.AfterFunc(ctx, stream.Abort),
 	}, nil
 }
 
@@ -89,5 +89,6 @@ func (o *Output) check(frame api.Frame) (api.Frame, error) {
 // Close stops reading. The command keeps running.
 func (o *Output) Close() error {
 	o.unwatch()
-	return o.stream.Close()
+	o.stream.Abort()
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/guest/disk"
 )
 
 // After the main process has ended, others that share its streams, such as a
@@ -25,11 +26,12 @@ const (
 
 // process is a command, running or finished.
 type process struct {
-	info    api.Process // never changes; Offset and Exit are the log's
-	mark    uint64
-	log     *outputLog
-	streams *stdio
-	before  limitHits
+	info       api.Process // never changes; Offset and Exit are the log's
+	mark       uint64
+	log        *outputLog
+	streams    *stdio
+	before     limitHits
+	diskBefore disk.Reading
 
 	reaped    atomic.Bool
 	delivered atomic.Bool   // a reader got as far as the exit
@@ -53,11 +55,18 @@ func (p *process) end(verdict api.Exit) error {
 	if p.info.Pid == 0 {
 		return nil
 	}
+	p.sentence(verdict)
+	return exterminate(p.tree)
+}
+
+// sentence is called with p.ending held.
+func (p *process) sentence(verdict api.Exit) {
 	if p.verdict == nil && !p.reaped.Load() {
 		p.verdict = &verdict
 	}
-	return exterminate(p.tree)
 }
+
+var cancelled = killed(api.Cancelled, "cancelled")
 
 func killed(reason api.ExitReason, message string) api.Exit {
 	return api.Exit{Code: codeSignalled + int(unix.SIGKILL), Signal: int(unix.SIGKILL), Reason: reason, Message: message}

@@ -34,7 +34,7 @@ func (t *Table) Register(routes wire.Routes) {
 	})
 	wire.Cancel.Handle(routes, func(_ context.Context, id string) (wire.None, error) {
 		return wire.None{}, t.with(id, func(p *process) error {
-			err := p.end(killed(api.Cancelled, "cancelled"))
+			err := p.end(cancelled)
 			if err == nil {
 				<-p.done
 			}
@@ -46,14 +46,14 @@ func (t *Table) Register(routes wire.Routes) {
 		p, err := t.find(id)
 		return err == nil && p.listening(), err
 	})
-	wire.Processes.Handle(routes, func(context.Context, wire.None) (list []api.Process, _ error) {
+	wire.Processes.Handle(routes, func(context.Context, wire.None) (list wire.List[api.Process], _ error) {
 		for _, p := range t.snapshot() {
 			list = append(list, p.describe())
 		}
 		return list, nil
 	})
-	wire.KillAll.Handle(routes, func(ctx context.Context, _ wire.None) (wire.None, error) {
-		return wire.None{}, t.KillAll(ctx)
+	wire.KillAll.Handle(routes, func(context.Context, wire.None) (wire.None, error) {
+		return wire.None{}, t.KillAll()
 	})
 }
 

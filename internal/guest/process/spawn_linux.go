@@ -92,7 +92,7 @@ func spawn(program string, command api.Command, streams *stdio, mark uint64) (pi
 		attr.Env = append(attr.Env, name+"="+value)
 	}
 	slices.Sort(attr.Env)
-	if self.Root() && !command.Root {
+	if self.SeparateUser() && !command.Root {
 		attr.Sys.Credential = userCredential()
 	}
 	bear(mark)

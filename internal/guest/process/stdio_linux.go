@@ -37,7 +37,7 @@ func openStdio(command api.Command, log *outputLog) (*stdio, error) {
 		s.closeOwnEnds()
 		return nil, fmt.Errorf("open the command's streams: %w", err)
 	}
-	if self.Root() {
+	if self.SeparateUser() {
 		// Opening /dev/stdout checks the owner of what it leads to.
 		for _, fd := range s.opened {
 			_ = unix.Fchown(fd, self.UserID, self.GroupID)

@@ -2,7 +2,6 @@
 package process
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -10,12 +9,14 @@ import (
 	"os/signal"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/guest/disk"
 	"github.com/airlock-run/airlock/internal/guest/self"
 )
 
@@ -24,6 +25,9 @@ import (
 type Table struct {
 	counters limitCounters
 	activity func()
+	disk     *disk.Gauge
+	started  chan struct{} // wakes watchDisk
+	cramped  atomic.Bool
 
 	mu       sync.Mutex // held across a fork, so that no child is reaped before it is known
 	workdir  string
@@ -35,10 +39,12 @@ type Table struct {
 }
 
 // NewTable starts reaping. It calls activity, which must not block, whenever a process starts or ends.
-func NewTable(activity func()) *Table {
+func NewTable(gauge *disk.Gauge, activity func()) *Table {
 	t := &Table{
 		counters: openLimitCounters(),
 		activity: activity,
+		disk:     gauge,
+		started:  make(chan struct{}, 1),
 		workdir:  "/",
 		nextMark: firstMark,
 		children: map[int]chan<- unix.WaitStatus{},
@@ -50,6 +56,7 @@ func NewTable(activity func()) *Table {
 			t.reap()
 		}
 	}()
+	go t.watchDisk()
 	return t
 }
 
@@ -58,6 +65,16 @@ func (t *Table) Configure(workdir string, limits api.Limits) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.workdir, t.limits = workdir, limits
+	t.wakeDiskWatch()
+}
+
+func (t *Table) wakeDiskWatch() {
+	if t.disk.Last().Limit > 0 && !t.Empty() {
+		select {
+		case t.started <- struct{}{}:
+		default:
+		}
+	}
 }
 
 // Running counts the commands whose main process has not ended.
@@ -110,7 +127,7 @@ func (t *Table) start(command api.Command, attach bool) (_ *process, output *rea
 			Argv: command.Argv, Dir: command.Dir, Tag: command.Tag,
 			Terminal: command.Terminal != nil, StartedAt: time.Now().UTC(),
 		},
-		mark: t.nextMark, log: newLog(), before: t.counters.read(),
+		mark: t.nextMark, log: newLog(), before: t.counters.read(), diskBefore: t.disk.Last(),
 		done: make(chan struct{}), feeding: make(chan struct{}, 1),
 	}
 	if p.streams, err = openStdio(command, p.log); err != nil {
@@ -132,6 +149,8 @@ func (t *Table) start(command api.Command, attach bool) (_ *process, output *rea
 		t.retire(p, failedStart(program, command, t.limits, err))
 		return p, output, nil
 	}
+	t.cramp(p.info.Pid)
+	t.wakeDiskWatch()
 	status := make(chan unix.WaitStatus, 1)
 	t.children[p.info.Pid] = status
 	t.all = append(t.all, p)
@@ -166,6 +185,7 @@ func (t *Table) supervise(p *process, timeout api.Duration, status <-chan unix.W
 		_ = p.streams.input.Close()
 	}
 	p.settle()
+	exit = t.blameDisk(exit, p.diskBefore)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -193,18 +213,20 @@ func (t *Table) find(id string) (*process, error) {
 }
 
 // KillAll returns once the workload has no process left.
-func (t *Table) KillAll(ctx context.Context) error {
-	verdict := killed(api.Cancelled, "cancelled")
+func (t *Table) KillAll() error { return t.killAll(cancelled) }
+
+func (t *Table) killAll(verdict api.Exit) error {
 	all := t.snapshot()
 	for _, p := range all {
 		p.ending.Lock()
-		if p.verdict == nil && !p.reaped.Load() {
-			p.verdict = &verdict
-		}
+		p.sentence(verdict)
 		p.ending.Unlock()
 	}
-	for !t.Empty() {
-		if err := errors.Join(ctx.Err(), exterminate(everything)); err != nil {
+	for deadline := time.Now().Add(killPatience); !t.Empty(); {
+		if time.Now().After(deadline) {
+			return fault.New(fault.Unavailable, "the workload still had processes after %s", killPatience).Fix("stop the sandbox")
+		}
+		if err := exterminate(everything); err != nil {
 			return err
 		}
 	}

@@ -69,11 +69,10 @@ func Descriptors(pid int) []string {
 	return links
 }
 
-// Written returns how many bytes a process and its reaped children have passed to write calls or dirtied.
+// Written returns how many bytes a process and its reaped children have written to disks.
 func Written(pid int) int64 {
 	var buf [512]byte
-	counters := Read(path(pid, "io"), buf[:])
-	return max(Number(counters, "wchar:"), Number(counters, "write_bytes:"))
+	return Number(Read(path(pid, "io"), buf[:]), "write_bytes:")
 }
 
 // ListeningSockets returns the TCP and unix sockets that accept connections,

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"strings"
 	"sync"
 	"unsafe"
 
@@ -28,8 +29,24 @@ const (
 
 var blocking = make(chan struct{}, maxBlocking)
 
-// Root reports whether the guest is uid 0, and so has a user apart from itself.
-var Root = sync.OnceValue(func() bool { return os.Geteuid() == 0 })
+// Root reports whether the guest is uid 0.
+func Root() bool { return os.Geteuid() == 0 }
+
+// SeparateUser reports whether the guest is root and the user is not. In a user
+// namespace that maps only uid 0 there is nobody else to be.
+var SeparateUser = sync.OnceValue(func() bool {
+	if !Root() {
+		return false
+	}
+	ranges, err := os.ReadFile("/proc/self/uid_map")
+	for line := range strings.Lines(string(ranges)) {
+		var first, outside, count uint64
+		if _, err := fmt.Sscan(line, &first, &outside, &count); err == nil && first <= UserID && UserID < first+count {
+			return true
+		}
+	}
+	return err != nil // a kernel without user namespaces has every uid
+})
 
 // Protect makes this process the reaper of its descendants and puts it out of
 // their reach: they cannot read its memory or descriptors, and no signal that
@@ -105,7 +122,7 @@ func Blocking(work func() error) error {
 
 // AsUser is Blocking with the user's access to files, and the user as the owner of new ones.
 func AsUser(work func() error) error {
-	if !Root() {
+	if !SeparateUser() {
 		return Blocking(work)
 	}
 	return Blocking(func() error {
@@ -126,7 +143,7 @@ func AsUser(work func() error) error {
 func AsEachUser(look func()) {
 	work := func() error { look(); return nil }
 	_ = AsUser(work)
-	if Root() {
+	if SeparateUser() {
 		_ = Blocking(work)
 	}
 }

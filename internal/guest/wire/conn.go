@@ -13,10 +13,7 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"sync"
 	"time"
-
-	"github.com/hashicorp/yamux"
 
 	"github.com/airlock-run/airlock/internal/fault"
 )
@@ -30,8 +27,6 @@ const Protocol = 1
 const (
 	maxHello     = 1 << 10
 	helloTimeout = 10 * time.Second
-	streamWindow = 4 << 20
-	maxCalls     = 4096 // served at once; more wait
 )
 
 type hello struct {
@@ -44,11 +39,6 @@ type hello struct {
 func Verifier(token string) string {
 	sum := sha256.Sum256([]byte(token))
 	return hex.EncodeToString(sum[:])
-}
-
-// Conn is one end of a connection between a server and a guest.
-type Conn struct {
-	mux *yamux.Session
 }
 
 // Greet is the server's side of the handshake. It owns raw, and closes it on failure.
@@ -68,8 +58,7 @@ func Greet(ctx context.Context, raw net.Conn, token string) (_ *Conn, err error)
 		return nil, fault.New(fault.Unsupported, "airlock-guest speaks protocol %d and this server speaks %d", guest.Protocol, Protocol).
 			Fix("install airlock and airlock-guest from the same release")
 	}
-	mux, err := yamux.Client(raw, muxConfig())
-	return &Conn{mux: mux}, err
+	return newConn(raw, serverRole), nil
 }
 
 // Admit is the guest's side of the handshake. It says nothing to a peer that
@@ -88,8 +77,7 @@ func Admit(raw net.Conn, verifier string) (_ *Conn, err error) {
 	if err := writeMessage(raw, nil, hello{Protocol: Protocol}); err != nil {
 		return nil, fmt.Errorf("answer greeting: %w", err)
 	}
-	mux, err := yamux.Server(raw, muxConfig())
-	return &Conn{mux: mux}, err
+	return newConn(raw, guestRole), nil
 }
 
 func closeOnError(c io.Closer, err *error) {
@@ -97,47 +85,3 @@ func closeOnError(c io.Closer, err *error) {
 		_ = c.Close()
 	}
 }
-
-func muxConfig() *yamux.Config {
-	config := yamux.DefaultConfig()
-	config.LogOutput = io.Discard
-	config.MaxStreamWindowSize = streamWindow
-	// A frozen or throttled guest is silent but not dead, and a half-closed stream may live on.
-	config.EnableKeepAlive = false
-	config.StreamOpenTimeout = 0
-	config.StreamCloseTimeout = 0
-	config.ConnectionWriteTimeout = 24 * time.Hour
-	return config
-}
-
-// Serve answers the peer's calls until the connection ends, then waits for the
-// handlers, whose context it cancels.
-func (c *Conn) Serve(ctx context.Context, routes Routes) {
-	var handlers sync.WaitGroup
-	defer handlers.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-
-	slots := make(chan struct{}, maxCalls)
-	for {
-		select {
-		case slots <- struct{}{}:
-		case <-c.Done():
-			return
-		}
-		stream, err := c.mux.AcceptStreamWithContext(ctx)
-		if err != nil {
-			return
-		}
-		handlers.Go(func() {
-			defer func() { <-slots }()
-			routes.serve(ctx, &Stream{Stream: stream, peer: c})
-		})
-	}
-}
-
-// Done is closed when the connection has ended.
-func (c *Conn) Done() <-chan struct{} { return c.mux.CloseChan() }
-
-// Close ends the connection and every stream on it.
-func (c *Conn) Close() error { return c.mux.Close() }

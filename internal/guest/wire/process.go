@@ -15,13 +15,13 @@ const (
 	Attach Method[Attachment, api.Process]  = "process.attach" // then frames from the guest
 	Input  Method[Feed, None]               = "process.input"  // then an upload
 
-	Signal    Method[Signalling, None]    = "process.signal"
-	Resize    Method[Resizing, None]      = "process.resize"
-	Cancel    Method[string, None]        = "process.cancel"
-	Wait      Method[string, api.Exit]    = "process.wait"
-	Listening Method[string, bool]        = "process.listening"
-	Processes Method[None, []api.Process] = "process.list"
-	KillAll   Method[None, None]          = "process.kill_all"
+	Signal    Method[Signalling, None]        = "process.signal"
+	Resize    Method[Resizing, None]          = "process.resize"
+	Cancel    Method[string, None]            = "process.cancel"
+	Wait      Method[string, api.Exit]        = "process.wait"
+	Listening Method[string, bool]            = "process.listening"
+	Processes Method[None, List[api.Process]] = "process.list"
+	KillAll   Method[None, None]              = "process.kill_all"
 
 	Dial Method[uint16, None] = "port.dial" // then the connection's bytes, both ways
 )
@@ -41,9 +41,10 @@ type Settings struct {
 
 // Info is the state in which a server finds a guest.
 type Info struct {
-	Running    int  `json:"running"`              // commands whose main process has not ended
-	Configured bool `json:"configured,omitempty"` // before this call: the guest has not restarted since
-	Root       bool `json:"root,omitempty"`       // Command.Root works
+	Running    int       `json:"running"`              // commands whose main process has not ended
+	Configured bool      `json:"configured,omitempty"` // before this call: the guest has not restarted since
+	Root       bool      `json:"root,omitempty"`       // Command.Root works
+	Now        time.Time `json:"now"`                  // by the guest's clock
 }
 
 // Attachment asks for a command's output from an offset on.

@@ -1,0 +1,46 @@
+package daemon
+
+import (
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+	"time"
+)
+
+const (
+	idleAfter = time.Second
+	// worthFreeing is about what a first collection costs in memory of its own.
+	worthFreeing = 512 << 10
+)
+
+// janitor returns memory to the sandbox once the guest has been quiet for a while.
+type janitor struct {
+	trim  func()
+	timer *time.Timer
+
+	mu        sync.Mutex
+	allocated uint64 // in all, at the last sweep
+}
+
+func newJanitor() *janitor {
+	j := &janitor{}
+	j.timer = time.AfterFunc(idleAfter, j.sweep)
+	j.timer.Stop()
+	return j
+}
+
+func (j *janitor) postpone() { j.timer.Reset(idleAfter) }
+
+func (j *janitor) sweep() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	if allocated := sample[0].Value.Uint64(); allocated-j.allocated > worthFreeing {
+		j.allocated = allocated
+		j.trim()
+		runtime.GC() // pools take two collections to empty
+		debug.FreeOSMemory()
+	}
+}
