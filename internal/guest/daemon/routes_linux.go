@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"github.com/airlock-run/airlock/internal/guest/files"
 	"github.com/airlock-run/airlock/internal/guest/wire"
 )
 
@@ -8,6 +9,8 @@ import (
 func (d *daemon) routes() wire.Routes {
 	routes := wire.Routes{}
 	wire.Configure.Handle(routes, d.configure)
+	wire.Dial.HandleStream(routes, dial)
 	d.processes.Register(routes)
+	files.Service{Workdir: d.workdir, Disk: d.disk}.Register(routes)
 	return routes
 }

@@ -63,12 +63,7 @@ type Gauge struct {
 }
 
 // NewGauge returns a gauge that counts the open directories as well as those given to Configure.
-func NewGauge(extra []*os.File) *Gauge {
-	for _, dir := range extra {
-		unix.CloseOnExec(int(dir.Fd()))
-	}
-	return &Gauge{extra: extra}
-}
+func NewGauge(extra []*os.File) *Gauge { return &Gauge{extra: extra} }
 
 // Configure sets what is measured. A limit of zero turns the gauge off.
 func (g *Gauge) Configure(paths []string, limit api.Size) {

@@ -61,12 +61,13 @@ func (g *diskGuard) enforce(now disk.Reading) {
 		return
 	}
 	verdict := killed(api.DiskLimit, now.Message())
-	if g.stopWriters(before, verdict) {
-		g.written, g.unexplained = nil, 0
-	} else if g.unexplained += growth; g.unexplained > unexplainedGrowth {
+	if !g.stopWriters(before, verdict) {
+		if g.unexplained += growth; g.unexplained <= unexplainedGrowth {
+			return
+		}
 		_ = g.table.killAll(verdict)
-		g.written, g.unexplained = nil, 0
 	}
+	g.previous, g.written, g.unexplained = g.table.disk.Check(), nil, 0
 }
 
 // stopWriters ends the commands of the processes that wrote the most since before.

@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/airlock-run/airlock/internal/guest/procfs"
 )
 
 // The ids of the user whose commands and files a guest that is root handles.
@@ -58,6 +62,12 @@ func Protect() error {
 	}
 	if err := openOOMScore(); err != nil {
 		return err
+	}
+	// Whatever started the guest may have left descriptors open, and commands must not get them.
+	for _, link := range procfs.Descriptors(os.Getpid()) {
+		if fd, _ := strconv.Atoi(path.Base(link)); fd > unix.Stderr {
+			unix.CloseOnExec(fd)
+		}
 	}
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("become non-dumpable: %w", err)
