@@ -1,0 +1,132 @@
+package native
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/guest/boot"
+	"github.com/airlock-run/airlock/internal/imageref"
+	"github.com/airlock-run/airlock/internal/provider"
+	"github.com/airlock-run/airlock/internal/provider/native/baselayer"
+)
+
+const (
+	hostImage  = string(imageref.Host)
+	hostPath   = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	useAnImage = "use an OCI image, such as --image debian:stable"
+)
+
+// ResolveImage implements provider.Provider.
+func (p *Provider) ResolveImage(ctx context.Context, text string, status func(string)) (provider.Image, error) {
+	ref, err := imageref.Parse(text)
+	if err != nil {
+		return provider.Image{}, err
+	}
+	if ref.Kind == imageref.Host {
+		return provider.Image{ID: hostImage, Env: []string{hostPath}, Host: true, NoRoot: p.noHostRoot()}, nil
+	}
+	return provider.Image{}, fault.New(fault.Unsupported, "this provider has no image store")
+}
+
+// whyNoHostRoot says what keeps root from installing packages over the host image, if anything does.
+func (p *Provider) whyNoHostRoot() string {
+	if p.ids.shift == 0 {
+		return "only a server that runs as root can write over the host's /usr; " + useAnImage
+	}
+	if !kernelAtLeast(5, 19) {
+		return "writing over the host's /usr takes Linux 5.19 or later; " + useAnImage
+	}
+	usr, err := boot.Tree{Path: "/usr", ReadOnly: true}.Open()
+	if err == nil {
+		defer unix.Close(usr)
+		err = p.remap(usr, owner{everyone: true})
+	}
+	if err != nil {
+		return fmt.Sprintf("the host's /usr cannot be mounted with other owners (%v); %s", err, useAnImage)
+	}
+	return ""
+}
+
+// findImage finds the image's layers, and the base layer that goes over them.
+func (l *launch) findImage() (err error) {
+	image, stamp := l.spec.Image, ""
+	if image.Host {
+		if l.spec.Root && l.noHostRoot() != "" {
+			return fault.New(fault.Unsupported, "%s", l.noHostRoot())
+		}
+		stamp = baselayer.HostStamp()
+	}
+	// A base is never synced, so it is good only until the machine restarts.
+	key := sha256.Sum256(fmt.Appendln(nil, baselayer.Version, l.bootID, l.ids.shift, image.ID, stamp))
+	name := hex.EncodeToString(key[:12])
+	l.base = filepath.Join(l.Provider.dir, basesDir, name)
+	if _, err := os.Lstat(l.base); err == nil {
+		return nil
+	}
+	_, err, _ = l.building.Do(name, func() (any, error) { return nil, l.buildBase() })
+	return err
+}
+
+func (l *launch) buildBase() error {
+	draft := l.base + "." + rand.Text()
+	base := baselayer.New(draft, l.ids.shift)
+	if l.spec.Image.Host {
+		base.AddSkeleton(nil, baselayer.Shell([]string{"/"}))
+		base.AddHost()
+	} else {
+		base.AddSkeleton(l.image, baselayer.Shell(l.image))
+		if l.ids.shift == 0 {
+			base.AllowAptWithOneUser()
+		}
+	}
+	err := base.Err()
+	if err == nil {
+		if err = os.Rename(draft, l.base); os.IsExist(err) {
+			err = nil
+		}
+	}
+	if err = errors.Join(err, l.trash.Put(draft)); err != nil {
+		return fmt.Errorf("build the base layer: %w", err)
+	}
+	return nil
+}
+
+// removeOldBases deletes the base layers that no sandbox uses, but for the
+// latest few, which are likely to be wanted again.
+func (p *Provider) removeOldBases() {
+	const spare = 8
+	bases, _ := os.ReadDir(filepath.Join(p.dir, basesDir))
+	if len(bases) <= spare {
+		return
+	}
+	used := map[string]bool{}
+	sandboxes, err := os.ReadDir(filepath.Join(p.dir, kindDirs[provider.KindSandbox]))
+	for _, sandbox := range sandboxes {
+		r, unreadable := p.readRecord(sandbox.Name())
+		used[r.Base], err = true, errors.Join(err, unreadable)
+	}
+	if err != nil {
+		return
+	}
+	var unused []fs.FileInfo
+	for _, base := range bases {
+		if info, err := base.Info(); err == nil && !used[base.Name()] {
+			unused = append(unused, info)
+		}
+	}
+	slices.SortFunc(unused, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, base := range unused[min(spare, len(unused)):] {
+		_ = p.trash.Put(filepath.Join(p.dir, basesDir, base.Name()))
+	}
+}

@@ -1,0 +1,295 @@
+package native
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/guest/boot"
+	"github.com/airlock-run/airlock/internal/provider/native/baselayer"
+)
+
+const (
+	defaultWorkdir = "/workspace"
+	homePath       = "/home/user"
+	maxMounts      = 100
+)
+
+var (
+	kernelPaths = []string{"/proc", "/sys", "/dev"}
+	// Each start gets new ones, by these names in its run directory.
+	scratchPaths = map[string]string{"/tmp": "tmp", "/var/tmp": "var-tmp"}
+)
+
+// hostMount is an entry of Spec.Mounts.
+type hostMount struct {
+	source, target string
+	owner          owner
+}
+
+// within reports whether path is dir or lies below it. Both are clean.
+func within(path, dir string) bool {
+	return path == dir || dir == "/" || strings.HasPrefix(path, dir+"/")
+}
+
+// clash returns a directory of the sandbox's own that a mount at target would break.
+func clash(target string, others ...string) string {
+	for _, dir := range kernelPaths {
+		if within(target, dir) {
+			return dir
+		}
+	}
+	for _, dir := range append(others, homePath, "/tmp", "/var/tmp") {
+		if within(dir, target) {
+			return dir
+		}
+	}
+	return ""
+}
+
+func (l *launch) checkPaths() error {
+	l.spec.Workdir = filepath.Clean(l.spec.Workdir)
+	if workdir := l.spec.Workdir; !filepath.IsAbs(workdir) || clash(workdir, "/etc") != "" {
+		return fault.New(fault.Invalid, "%s cannot be the workspace", workdir).Fix("give --workdir the absolute path of a directory of its own, such as /testbed")
+	}
+	if len(l.spec.Mounts) > maxMounts {
+		return fault.New(fault.TooLarge, "%d mounts are over the limit of %d", len(l.spec.Mounts), maxMounts).Fix("mount a directory that holds several of them")
+	}
+	for _, path := range l.spec.Mounts {
+		mount, err := l.checkMount(filepath.Clean(path))
+		if err != nil {
+			return err
+		}
+		l.mounts = append(l.mounts, mount)
+	}
+	return nil
+}
+
+func (l *launch) checkMount(target string) (hostMount, error) {
+	if !filepath.IsAbs(target) {
+		return hostMount{}, fault.New(fault.Invalid, "cannot mount %s: the path is not absolute", target).Fix("give the whole path")
+	}
+	source, err := filepath.EvalSymlinks(target)
+	var info os.FileInfo
+	if err == nil {
+		info, err = os.Stat(source)
+	}
+	switch {
+	case err != nil:
+		return hostMount{}, fault.New(fault.Invalid, "cannot mount %s: %w", target, err).Fix("check the path")
+	case !info.IsDir() && !info.Mode().IsRegular():
+		return hostMount{}, fault.New(fault.Invalid, "cannot mount %s: it is neither a file nor a directory", target).
+			Fix("reach services through --allow instead")
+	case clash(target, l.spec.Workdir) != "":
+		return hostMount{}, fault.New(fault.Invalid, "cannot mount %s over the sandbox's own %s", target, clash(target, l.spec.Workdir)).
+			Fix("mount just the files or directories that are needed")
+	case slices.ContainsFunc(kernelPaths, func(dir string) bool { return within(source, dir) }):
+		return hostMount{}, fault.New(fault.Invalid, "cannot mount %s: it leads to the kernel's %s", target, source).Fix("mount a copy")
+	}
+	for _, private := range l.private {
+		if holds(source, private) || holds(private, source) {
+			return hostMount{}, fault.New(fault.Denied, "cannot mount %s: it would show Airlock's own files in %s", target, private).
+				Fix("mount just the files or directories that are needed")
+		}
+	}
+	stat := info.Sys().(*syscall.Stat_t)
+	return hostMount{source, target, owner{uid: int(stat.Uid), gid: int(stat.Gid)}}, nil
+}
+
+// holds is within for the host's paths, where one directory may have several names.
+func holds(dir, path string) bool {
+	outer, err := os.Stat(dir)
+	if err != nil {
+		return false
+	}
+	for ; ; path = filepath.Dir(path) {
+		if info, err := os.Stat(path); err == nil && os.SameFile(outer, info) {
+			return true
+		}
+		if path == filepath.Dir(path) {
+			return false
+		}
+	}
+}
+
+func (l *launch) tree(path string, readOnly bool) int {
+	l.boot.Trees = append(l.boot.Trees, boot.Tree{Path: path, ReadOnly: readOnly})
+	return len(l.boot.Trees) - 1
+}
+
+func (l *launch) lower(path string) boot.Place { return boot.Place{Tree: l.tree(path, true)} }
+
+func (l *launch) bind(path, target string, readOnly bool) int {
+	tree := l.tree(path, readOnly)
+	l.boot.Binds = append(l.boot.Binds, boot.Bind{Tree: tree, Target: target})
+	return tree
+}
+
+// planMounts makes the directories of this run and describes the sandbox's filesystem.
+func (l *launch) planMounts() error {
+	if err := errors.Join(l.planRoot(), l.planVolume()); err != nil {
+		return err
+	}
+	for target, name := range scratchPaths {
+		if err := l.makeDir(l.runPath(name), 0o1777, 0); err != nil {
+			return err
+		}
+		l.bind(l.runPath(name), target, false)
+	}
+	for _, mount := range l.mounts {
+		l.remaps[l.bind(mount.source, mount.target, true)] = mount.owner
+	}
+	for name, dir := range l.group.Layout() {
+		l.boot.Cgroups = append(l.boot.Cgroups, boot.Bind{Tree: l.tree(dir, true), Target: name})
+	}
+	if len(l.boot.Trees) > boot.MaxTrees {
+		return fault.New(fault.TooLarge, "the image's layers and the mounts are more than %d together", boot.MaxTrees).Fix("flatten the image")
+	}
+	return nil
+}
+
+func (l *launch) planVolume() error {
+	l.bind(filepath.Join(l.volume, homeDir), homePath, false)
+	workspace := filepath.Join(l.volume, workspaceDir)
+	if l.seeding = l.spec.Workdir != defaultWorkdir && needsSeed(l.volume); l.seeding {
+		workspace = filepath.Join(l.volume, seedDir)
+		if err := errors.Join(l.trash.Put(workspace), l.makeDir(workspace, 0o755, userID)); err != nil {
+			return err
+		}
+	}
+	l.boot.Binds = append(l.boot.Binds, boot.Bind{Tree: l.tree(workspace, false), Target: l.spec.Workdir, Seed: l.seeding})
+	return nil
+}
+
+func (l *launch) planRoot() error {
+	changes := l.runPath(layerDir)
+	if l.spec.Root || l.spec.Commit {
+		changes = filepath.Join(l.dir, layerDir)
+	}
+	if err := l.makeDir(changes, 0o755, 0); err != nil {
+		return err
+	}
+	if !l.fresh {
+		if err := l.removeWorkDirs(changes); err != nil {
+			return err
+		}
+	}
+	l.boot.Layer = l.tree(changes, false)
+
+	lower := []boot.Place{l.lower(l.base)}
+	for _, layer := range l.image {
+		lower = append(lower, l.lower(layer))
+	}
+	if l.spec.Image.Host && l.spec.Root {
+		tools := baselayer.New(l.runPath("tools"), l.ids.shift)
+		if tools.AddPackageTools(); tools.Err() != nil {
+			return tools.Err()
+		}
+		lower = slices.Insert(lower, 0, l.lower(l.runPath("tools")))
+	}
+	if err := l.overlay("/", rootSlot, true, lower); err != nil || !l.spec.Image.Host {
+		return err
+	}
+	return l.planSystemDirs()
+}
+
+// overlay stacks the run's changes, if writable, and the committed layer over lower.
+func (l *launch) overlay(target, slot string, writable bool, lower []boot.Place) (err error) {
+	overlay := boot.Overlay{Target: target, Lower: lower}
+	if l.committed(slot) {
+		overlay.Lower = slices.Insert(lower, 0, l.lower(filepath.Join(l.layer, slot)))
+	}
+	if writable {
+		// Commit does its own syncing.
+		overlay.Upper, overlay.Work, overlay.Volatile = slot, slot+workSuffix, l.spec.Commit || !l.spec.Root
+		changes := l.boot.Trees[l.boot.Layer].Path
+		err = errors.Join(l.makeDir(filepath.Join(changes, overlay.Upper), 0o755, 0), l.makeDir(filepath.Join(changes, overlay.Work), 0o755, 0))
+	}
+	l.boot.Overlays = append(l.boot.Overlays, overlay)
+	return err
+}
+
+func (l *launch) committed(slot string) bool {
+	if l.layer == "" {
+		return false
+	}
+	_, err := os.Lstat(filepath.Join(l.layer, slot))
+	return err == nil
+}
+
+// planSystemDirs shows the host's /usr and its like. The user could not write
+// to them anyway, so they need an overlay only for root, or for what root left.
+func (l *launch) planSystemDirs() error {
+	l.boot.Masks = slices.Clone(baselayer.HostMasks)
+	dirs := baselayer.SystemDirs()
+	if _, err := os.Stat(baselayer.PackageDatabase); err == nil && (l.spec.Root || l.committed(slotOf(baselayer.PackageDatabase))) {
+		dirs = append(dirs, baselayer.PackageDatabase)
+	}
+	for _, dir := range dirs {
+		for _, private := range l.private {
+			if within(private, dir) {
+				l.boot.Masks = append(l.boot.Masks, private)
+			}
+		}
+		slot := slotOf(dir)
+		if !l.spec.Root && !l.committed(slot) {
+			l.bind(dir, dir, true)
+			continue
+		}
+		lower := []boot.Place{l.lower(dir)}
+		if l.spec.Root {
+			l.remaps[lower[0].Tree] = owner{everyone: true}
+			mask := baselayer.New(l.runPath("mask-"+slot), l.ids.shift)
+			if mask.HidePrivate(dir, l.boot.Masks); mask.Err() != nil {
+				return mask.Err()
+			}
+			lower = slices.Insert(lower, 0, l.lower(l.runPath("mask-"+slot)))
+		}
+		if err := l.overlay(dir, slot, l.spec.Root, lower); err != nil {
+			return err
+		}
+		// An overlay stops at mount points.
+		for _, below := range mountsBelow(dir) {
+			l.bind(below, below, true)
+		}
+	}
+	return nil
+}
+
+// openTrees opens the host's files for a guest that is not the server's user.
+// The caller closes what it returns, even with an error.
+func (l *launch) openTrees() (trees []int, err error) {
+	if l.ids.shift == 0 {
+		return nil, nil
+	}
+	for i, tree := range l.boot.Trees {
+		fd, err := tree.Open()
+		if err != nil {
+			return trees, explainMount(err)
+		}
+		trees = append(trees, fd)
+		if owner, wanted := l.remaps[i]; wanted {
+			// Where a filesystem cannot be remapped, a mount still shows what is public.
+			if err := l.remap(fd, owner); err != nil && owner.everyone {
+				return trees, fault.New(fault.Unsupported, "root cannot write over the host's %s: %w", tree.Path, err).Fix(useAnImage)
+			}
+		}
+	}
+	return trees, nil
+}
+
+func mountsBelow(dir string) (points []string) {
+	mounts, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+	for _, mount := range mounts {
+		if mount.Mountpoint != dir {
+			points = append(points, mount.Mountpoint)
+		}
+	}
+	return points
+}
