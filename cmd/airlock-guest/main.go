@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/guest/boot"
 	"github.com/airlock-run/airlock/internal/guest/daemon"
 	"github.com/airlock-run/airlock/internal/guest/wire"
 )
@@ -28,9 +29,10 @@ func main() {
 
 func run(args []string) error {
 	commands := map[string]func(args []string) error{
-		"serve":   serve,
-		"relay":   relay,
-		"version": version,
+		"serve":      serve,
+		boot.Command: boot.Main,
+		"relay":      relay,
+		"version":    version,
 	}
 	if len(args) == 0 || commands[args[0]] == nil {
 		return fault.New(fault.Invalid, "expected one of %s", strings.Join(slices.Sorted(maps.Keys(commands)), ", ")).
