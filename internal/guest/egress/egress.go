@@ -1,0 +1,227 @@
+// Package egress is the guest's end of a sandbox's only way out. It answers DNS
+// with loopback aliases, catches connections to them, and hands each to the
+// server by name. It decides nothing: the server's gateway does.
+package egress
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/guest/wire"
+)
+
+// Nameserver is the address that a sandbox's /etc/resolv.conf must name.
+const Nameserver = "127.0.0.1"
+
+const (
+	maxListeners = 512
+	// serverPatience is how long traffic waits for a restarting server.
+	serverPatience = 3 * time.Second
+)
+
+var (
+	loopback = netip.MustParseAddr(Nameserver)
+	// Our own listeners keep off 127.0.0.1 and the ephemeral ports, which are the workload's.
+	ownAddr     = netip.AddrFrom4([4]byte{127, 77, 0, 1})
+	redirectsTo = netip.AddrPortFrom(ownAddr, 61077)
+	proxyAddr   = netip.AddrPortFrom(ownAddr, 61078)
+)
+
+// Service catches a sandbox's traffic. It opens nothing until a server enables it.
+type Service struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+	tunnels wire.Tunnels
+	aliases aliases
+
+	mu        sync.Mutex
+	server    *wire.Conn
+	replaced  chan struct{} // closed when server changes
+	redirect  bool
+	dns       *net.UDPConn
+	listeners map[netip.AddrPort]*net.TCPListener
+}
+
+// New returns a Service that is not yet enabled.
+func New() *Service {
+	s := &Service{replaced: make(chan struct{}), listeners: map[netip.AddrPort]*net.TCPListener{}}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// Register adds the methods that the server calls.
+func (s *Service) Register(routes wire.Routes) {
+	s.tunnels.Register(routes)
+	wire.EgressEnable.HandleStream(routes, func(_ context.Context, config wire.EgressConfig, accept func(wire.EgressSetup) *wire.Stream) error {
+		setup, err := s.enable(config)
+		if err != nil {
+			return fault.New(fault.Unavailable, "set up the sandbox's network: %w", err)
+		}
+		s.setServer(accept(setup).Peer())
+		return nil
+	})
+}
+
+// Close stops listening, ends every connection and waits for them.
+func (s *Service) Close() {
+	s.cancel()
+	s.mu.Lock()
+	if s.dns != nil {
+		_ = s.dns.Close()
+	}
+	for _, listener := range s.listeners {
+		_ = listener.Close()
+	}
+	s.mu.Unlock()
+	s.workers.Wait()
+}
+
+func (s *Service) enable(config wire.EgressConfig) (setup wire.EgressSetup, err error) {
+	if len(config.Trust) > 0 {
+		if setup.Bundle, err = writeBundle(config.Trust); err != nil {
+			return setup, err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.dns == nil {
+		dns, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(loopback, 53)))
+		if err != nil {
+			return setup, err
+		}
+		s.dns, s.redirect = dns, config.AnyPort && redirecting()
+		s.workers.Go(func() { s.serveDNS(dns) })
+	}
+	s.forwardLoopback(config.Loopback)
+	if s.redirect {
+		return setup, s.listen(redirectsTo)
+	}
+	setup.Proxy = proxyAddr.String()
+	return setup, s.listen(proxyAddr)
+}
+
+// forwardLoopback listens on exactly these ports of 127.0.0.1, but for those that the workload holds.
+func (s *Service) forwardLoopback(ports []uint16) {
+	wanted := map[netip.AddrPort]bool{}
+	for _, port := range ports {
+		wanted[netip.AddrPortFrom(loopback, port)] = true
+		_ = s.listen(netip.AddrPortFrom(loopback, port))
+	}
+	for addr, listener := range s.listeners {
+		if addr.Addr() == loopback && !wanted[addr] {
+			_ = listener.Close()
+			delete(s.listeners, addr)
+		}
+	}
+}
+
+// listenFor catches connections to an alias where nothing redirects them. Listening
+// only once a name is looked up leaves the workload's wildcard addresses free until
+// then. If it holds one already, the proxy still works.
+func (s *Service) listenFor(alias netip.Addr, ports []uint16) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, port := range ports {
+		if !s.redirect && len(s.listeners) < maxListeners {
+			_ = s.listen(netip.AddrPortFrom(alias, port))
+		}
+	}
+}
+
+// listen needs s.mu.
+func (s *Service) listen(addr netip.AddrPort) error {
+	if s.listeners[addr] != nil || s.ctx.Err() != nil {
+		return s.ctx.Err()
+	}
+	config := net.ListenConfig{KeepAlive: -1}
+	config.SetMultipathTCP(false) // an MPTCP socket does not know its original destination
+	opened, err := config.Listen(s.ctx, "tcp4", addr.String())
+	if err != nil {
+		return err
+	}
+	listener := opened.(*net.TCPListener)
+	s.listeners[addr] = listener
+	s.workers.Go(func() {
+		for {
+			conn, err := listener.AcceptTCP()
+			if err == nil {
+				s.workers.Go(func() { s.carry(conn, addr) })
+			} else if !pauseAfter(err) {
+				return
+			}
+		}
+	})
+	return nil
+}
+
+// carry hands the server a connection that the listener on local accepted.
+func (s *Service) carry(conn *net.TCPConn, local netip.AddrPort) {
+	defer context.AfterFunc(s.ctx, func() { wire.ResetConn(conn) })()
+	tunnel, err := s.dial(conn, local)
+	if err != nil {
+		wire.ResetConn(conn)
+		return
+	}
+	tunnel.Relay(conn, tunnel)
+}
+
+func (s *Service) dial(conn *net.TCPConn, destination netip.AddrPort) (_ *wire.Tunnel, err error) {
+	target := wire.EgressTarget{Proxy: destination == proxyAddr}
+	if destination == redirectsTo {
+		if destination, err = originalDestination(conn); err != nil {
+			return nil, err
+		}
+	}
+	if !target.Proxy {
+		target.Host, target.Port = s.aliases.host(destination.Addr()), destination.Port()
+	}
+	server, err := s.awaitServer()
+	if err != nil {
+		return nil, err
+	}
+	return s.tunnels.Dial(s.ctx, server, target)
+}
+
+func (s *Service) setServer(server *wire.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.replaced)
+	s.server, s.replaced = server, make(chan struct{})
+}
+
+func (s *Service) awaitServer() (*wire.Conn, error) {
+	for {
+		s.mu.Lock()
+		server, replaced := s.server, s.replaced
+		s.mu.Unlock()
+		if server != nil {
+			select {
+			case <-server.Done():
+			default:
+				return server, nil
+			}
+		}
+		select {
+		case <-replaced:
+		case <-s.ctx.Done():
+			return nil, s.ctx.Err()
+		case <-time.After(serverPatience):
+			return nil, fault.New(fault.Unavailable, "no server is connected")
+		}
+	}
+}
+
+// pauseAfter waits out a passing shortage, as of descriptors. It reports false if the socket is closed.
+func pauseAfter(err error) bool {
+	if errors.Is(err, net.ErrClosed) {
+		return false
+	}
+	time.Sleep(20 * time.Millisecond)
+	return true
+}
