@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"context"
 	"net"
 	"net/netip"
 	"strings"
@@ -54,7 +55,7 @@ func (a *aliases) host(addr netip.Addr) string {
 	return addr.String()
 }
 
-func (s *Service) serveDNS(conn *net.UDPConn) {
+func (s *service) serveDNS(conn *net.UDPConn) {
 	slots := make(chan struct{}, maxQueries)
 	packet := make([]byte, 1232)
 	for {
@@ -72,7 +73,7 @@ func (s *Service) serveDNS(conn *net.UDPConn) {
 		}
 		question, err := parser.Question()
 		slots <- struct{}{}
-		s.workers.Go(func() {
+		go func() {
 			defer func() { <-slots }()
 			reply := dnsmessage.Header{ID: header.ID, Response: true, RecursionDesired: header.RecursionDesired, RecursionAvailable: true}
 			var builder dnsmessage.Builder
@@ -85,12 +86,12 @@ func (s *Service) serveDNS(conn *net.UDPConn) {
 			if message, err := builder.Finish(); err == nil {
 				_, _ = conn.WriteToUDPAddrPort(message, client)
 			}
-		})
+		}()
 	}
 }
 
 // answer knows only IPv4 addresses. Any other kind of record is empty, and the server never hears of it.
-func (s *Service) answer(header dnsmessage.Header, question dnsmessage.Question) dnsmessage.Builder {
+func (s *service) answer(header dnsmessage.Header, question dnsmessage.Question) dnsmessage.Builder {
 	var alias netip.Addr
 	if question.Type == dnsmessage.TypeA {
 		alias, header.RCode = s.lookup(strings.TrimSuffix(question.Name.String(), "."))
@@ -107,7 +108,7 @@ func (s *Service) answer(header dnsmessage.Header, question dnsmessage.Question)
 	return builder
 }
 
-func (s *Service) lookup(name string) (netip.Addr, dnsmessage.RCode) {
+func (s *service) lookup(name string) (netip.Addr, dnsmessage.RCode) {
 	if lower := strings.ToLower(name); lower == "localhost" || strings.HasSuffix(lower, ".localhost") {
 		return loopback, dnsmessage.RCodeSuccess
 	}
@@ -115,7 +116,7 @@ func (s *Service) lookup(name string) (netip.Addr, dnsmessage.RCode) {
 	if err != nil {
 		return netip.Addr{}, dnsmessage.RCodeServerFailure
 	}
-	reply, err := wire.EgressLookup.Call(s.ctx, server, wire.EgressName{Name: name})
+	reply, err := wire.EgressLookup.Call(context.Background(), server, wire.EgressName{Name: name})
 	if fault.Is(err, fault.Denied) || fault.Is(err, fault.NotFound) {
 		return netip.Addr{}, dnsmessage.RCodeNameError
 	}

@@ -32,11 +32,7 @@ var (
 	proxyAddr   = netip.AddrPortFrom(ownAddr, 61078)
 )
 
-// Service catches a sandbox's traffic. It opens nothing until a server enables it.
-type Service struct {
-	ctx     context.Context
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
+type service struct {
 	tunnels wire.Tunnels
 	aliases aliases
 
@@ -44,19 +40,14 @@ type Service struct {
 	server    *wire.Conn
 	replaced  chan struct{} // closed when server changes
 	redirect  bool
-	dns       *net.UDPConn
+	resolving bool
 	listeners map[netip.AddrPort]*net.TCPListener
 }
 
-// New returns a Service that is not yet enabled.
-func New() *Service {
-	s := &Service{replaced: make(chan struct{}), listeners: map[netip.AddrPort]*net.TCPListener{}}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
-	return s
-}
-
-// Register adds the methods that the server calls.
-func (s *Service) Register(routes wire.Routes) {
+// Register adds the methods that the server calls. Nothing listens until
+// a server enables it, and then it does for the life of the process.
+func Register(routes wire.Routes) {
+	s := &service{replaced: make(chan struct{}), listeners: map[netip.AddrPort]*net.TCPListener{}}
 	s.tunnels.Register(routes)
 	wire.EgressEnable.HandleStream(routes, func(_ context.Context, config wire.EgressConfig, accept func(wire.EgressSetup) *wire.Stream) error {
 		setup, err := s.enable(config)
@@ -68,21 +59,7 @@ func (s *Service) Register(routes wire.Routes) {
 	})
 }
 
-// Close stops listening, ends every connection and waits for them.
-func (s *Service) Close() {
-	s.cancel()
-	s.mu.Lock()
-	if s.dns != nil {
-		_ = s.dns.Close()
-	}
-	for _, listener := range s.listeners {
-		_ = listener.Close()
-	}
-	s.mu.Unlock()
-	s.workers.Wait()
-}
-
-func (s *Service) enable(config wire.EgressConfig) (setup wire.EgressSetup, err error) {
+func (s *service) enable(config wire.EgressConfig) (setup wire.EgressSetup, err error) {
 	if len(config.Trust) > 0 {
 		if setup.Bundle, err = writeBundle(config.Trust); err != nil {
 			return setup, err
@@ -90,13 +67,13 @@ func (s *Service) enable(config wire.EgressConfig) (setup wire.EgressSetup, err 
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.dns == nil {
+	if !s.resolving {
 		dns, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(loopback, 53)))
 		if err != nil {
 			return setup, err
 		}
-		s.dns, s.redirect = dns, config.AnyPort && redirecting()
-		s.workers.Go(func() { s.serveDNS(dns) })
+		s.resolving, s.redirect = true, config.AnyPort && redirecting()
+		go s.serveDNS(dns)
 	}
 	s.forwardLoopback(config.Loopback)
 	if s.redirect {
@@ -107,7 +84,7 @@ func (s *Service) enable(config wire.EgressConfig) (setup wire.EgressSetup, err 
 }
 
 // forwardLoopback listens on exactly these ports of 127.0.0.1, but for those that the workload holds.
-func (s *Service) forwardLoopback(ports []uint16) {
+func (s *service) forwardLoopback(ports []uint16) {
 	wanted := map[netip.AddrPort]bool{}
 	for _, port := range ports {
 		wanted[netip.AddrPortFrom(loopback, port)] = true
@@ -124,7 +101,7 @@ func (s *Service) forwardLoopback(ports []uint16) {
 // listenFor catches connections to an alias where nothing redirects them. Listening
 // only once a name is looked up leaves the workload's wildcard addresses free until
 // then. If it holds one already, the proxy still works.
-func (s *Service) listenFor(alias netip.Addr, ports []uint16) {
+func (s *service) listenFor(alias netip.Addr, ports []uint16) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, port := range ports {
@@ -135,34 +112,33 @@ func (s *Service) listenFor(alias netip.Addr, ports []uint16) {
 }
 
 // listen needs s.mu.
-func (s *Service) listen(addr netip.AddrPort) error {
-	if s.listeners[addr] != nil || s.ctx.Err() != nil {
-		return s.ctx.Err()
+func (s *service) listen(addr netip.AddrPort) error {
+	if s.listeners[addr] != nil {
+		return nil
 	}
 	config := net.ListenConfig{KeepAlive: -1}
 	config.SetMultipathTCP(false) // an MPTCP socket does not know its original destination
-	opened, err := config.Listen(s.ctx, "tcp4", addr.String())
+	opened, err := config.Listen(context.Background(), "tcp4", addr.String())
 	if err != nil {
 		return err
 	}
 	listener := opened.(*net.TCPListener)
 	s.listeners[addr] = listener
-	s.workers.Go(func() {
+	go func() {
 		for {
 			conn, err := listener.AcceptTCP()
 			if err == nil {
-				s.workers.Go(func() { s.carry(conn, addr) })
+				go s.carry(conn, addr)
 			} else if !pauseAfter(err) {
 				return
 			}
 		}
-	})
+	}()
 	return nil
 }
 
 // carry hands the server a connection that the listener on local accepted.
-func (s *Service) carry(conn *net.TCPConn, local netip.AddrPort) {
-	defer context.AfterFunc(s.ctx, func() { wire.ResetConn(conn) })()
+func (s *service) carry(conn *net.TCPConn, local netip.AddrPort) {
 	tunnel, err := s.dial(conn, local)
 	if err != nil {
 		wire.ResetConn(conn)
@@ -171,7 +147,7 @@ func (s *Service) carry(conn *net.TCPConn, local netip.AddrPort) {
 	tunnel.Relay(conn, tunnel)
 }
 
-func (s *Service) dial(conn *net.TCPConn, destination netip.AddrPort) (_ *wire.Tunnel, err error) {
+func (s *service) dial(conn *net.TCPConn, destination netip.AddrPort) (_ *wire.Tunnel, err error) {
 	target := wire.EgressTarget{Proxy: destination == proxyAddr}
 	if destination == redirectsTo {
 		if destination, err = originalDestination(conn); err != nil {
@@ -185,17 +161,17 @@ func (s *Service) dial(conn *net.TCPConn, destination netip.AddrPort) (_ *wire.T
 	if err != nil {
 		return nil, err
 	}
-	return s.tunnels.Dial(s.ctx, server, target)
+	return s.tunnels.Dial(context.Background(), server, target)
 }
 
-func (s *Service) setServer(server *wire.Conn) {
+func (s *service) setServer(server *wire.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(s.replaced)
 	s.server, s.replaced = server, make(chan struct{})
 }
 
-func (s *Service) awaitServer() (*wire.Conn, error) {
+func (s *service) awaitServer() (*wire.Conn, error) {
 	for {
 		s.mu.Lock()
 		server, replaced := s.server, s.replaced
@@ -209,8 +185,6 @@ func (s *Service) awaitServer() (*wire.Conn, error) {
 		}
 		select {
 		case <-replaced:
-		case <-s.ctx.Done():
-			return nil, s.ctx.Err()
 		case <-time.After(serverPatience):
 			return nil, fault.New(fault.Unavailable, "no server is connected")
 		}

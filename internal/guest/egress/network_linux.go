@@ -17,7 +17,7 @@ const loopbackIndex = 1
 // needs CAP_NET_ADMIN there and a writable /proc/sys, and leaves one descriptor open.
 //
 // TCP connections to any address but the workload's own are then redirected to the
-// guest. On a kernel without nftables they are not, and the Service listens on the
+// guest. On a kernel without nftables they are not, and the guest listens on the
 // ports that the policy names, and as a proxy.
 func PrepareNetwork() error {
 	if err := os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0); err != nil {
