@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"github.com/airlock-run/airlock/internal/guest/egress"
 	"github.com/airlock-run/airlock/internal/guest/files"
 	"github.com/airlock-run/airlock/internal/guest/wire"
 )
@@ -12,5 +13,6 @@ func (d *daemon) routes() wire.Routes {
 	wire.Dial.HandleStream(routes, dial)
 	d.processes.Register(routes)
 	files.Service{Workdir: d.workdir, Disk: d.disk}.Register(routes)
+	egress.Register(routes)
 	return routes
 }

@@ -33,7 +33,6 @@ var (
 )
 
 type service struct {
-	tunnels wire.Tunnels
 	aliases aliases
 
 	mu        sync.Mutex
@@ -48,7 +47,6 @@ type service struct {
 // a server enables it, and then it does for the life of the process.
 func Register(routes wire.Routes) {
 	s := &service{replaced: make(chan struct{}), listeners: map[netip.AddrPort]*net.TCPListener{}}
-	s.tunnels.Register(routes)
 	wire.EgressEnable.HandleStream(routes, func(_ context.Context, config wire.EgressConfig, accept func(wire.EgressSetup) *wire.Stream) error {
 		setup, err := s.enable(config)
 		if err != nil {
@@ -139,15 +137,15 @@ func (s *service) listen(addr netip.AddrPort) error {
 
 // carry hands the server a connection that the listener on local accepted.
 func (s *service) carry(conn *net.TCPConn, local netip.AddrPort) {
-	tunnel, err := s.dial(conn, local)
+	stream, err := s.dial(conn, local)
 	if err != nil {
 		wire.ResetConn(conn)
 		return
 	}
-	tunnel.Relay(conn, tunnel)
+	stream.Relay(conn, stream)
 }
 
-func (s *service) dial(conn *net.TCPConn, destination netip.AddrPort) (_ *wire.Tunnel, err error) {
+func (s *service) dial(conn *net.TCPConn, destination netip.AddrPort) (_ *wire.Stream, err error) {
 	target := wire.EgressTarget{Proxy: destination == proxyAddr}
 	if destination == redirectsTo {
 		if destination, err = originalDestination(conn); err != nil {
@@ -161,7 +159,8 @@ func (s *service) dial(conn *net.TCPConn, destination netip.AddrPort) (_ *wire.T
 	if err != nil {
 		return nil, err
 	}
-	return s.tunnels.Dial(context.Background(), server, target)
+	_, stream, err := wire.EgressConnect.Open(context.Background(), server, target)
+	return stream, err
 }
 
 func (s *service) setServer(server *wire.Conn) {

@@ -6,10 +6,8 @@ const (
 	EgressEnable Method[EgressConfig, EgressSetup] = "egress.enable"
 	// EgressLookup asks whether a name may be reached. It fails if not.
 	EgressLookup Method[EgressName, EgressPorts] = "egress.lookup"
-	// EgressConnect opens a Tunnel.
+	// EgressConnect opens a stream that stands for a TCP connection.
 	EgressConnect Method[EgressTarget, None] = "egress.connect"
-
-	egressHangUp Method[hangUp, None] = "egress.hangup"
 )
 
 // EgressConfig says how the guest is to catch connections.
@@ -37,8 +35,7 @@ type EgressPorts struct {
 
 // EgressTarget is where the workload wants to go.
 type EgressTarget struct {
-	Tunnel uint64 `json:"tunnel"` // chosen by Tunnels.Dial
-	Host   string `json:"host,omitempty"`
-	Port   uint16 `json:"port,omitempty"`
-	Proxy  bool   `json:"proxy,omitempty"` // the workload will say where, as it would to an HTTP proxy
+	Host  string `json:"host,omitempty"`
+	Port  uint16 `json:"port,omitempty"`
+	Proxy bool   `json:"proxy,omitempty"` // the workload will say where, as it would to an HTTP proxy
 }
