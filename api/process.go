@@ -1,6 +1,10 @@
 package api
 
-import "time"
+import (
+	"fmt"
+	"slices"
+	"time"
+)
 
 // Command is a program to run in a session. No shell is involved unless Argv names one.
 type Command struct {
@@ -76,4 +80,12 @@ type Output struct {
 	Head    []byte `json:"head,omitempty" doc:"The whole stream, unless some was omitted."`
 	Omitted int64  `json:"omitted,omitempty"`
 	Tail    []byte `json:"tail,omitempty"`
+}
+
+// Bytes returns the stream, with a line that counts what was left out in its place.
+func (o Output) Bytes() []byte {
+	if o.Omitted == 0 {
+		return o.Head
+	}
+	return slices.Concat(o.Head, fmt.Appendf(nil, "\n[%d bytes left out]\n", o.Omitted), o.Tail)
 }

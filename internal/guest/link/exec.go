@@ -49,7 +49,7 @@ func (g *Guest) Exec(ctx context.Context, request api.ExecRequest) (api.ExecResu
 		feeder.Go(func() { _ = g.Input(calls, id, bytes.NewReader(request.Input), true) })
 	}
 
-	stdout, stderr := capture{limit: int(limit)}, capture{limit: int(limit)}
+	stdout, stderr := NewCapture(int(limit)), NewCapture(int(limit))
 	var frame api.Frame
 	for err == nil && frame.Type != api.FrameExit {
 		switch frame, err = output.Next(); frame.Type {
@@ -61,31 +61,5 @@ func (g *Guest) Exec(ctx context.Context, request api.ExecRequest) (api.ExecResu
 			err = misbehaved(errors.New("a gap to a live reader"))
 		}
 	}
-	return api.ExecResult{Exit: output.Exit, Stdout: stdout.output(), Stderr: stderr.output()}, cmp.Or(context.Cause(ctx), err)
-}
-
-// capture keeps up to limit bytes of a stream, half from each end.
-type capture struct {
-	limit      int
-	head, tail []byte
-	total      int64
-}
-
-func (c *capture) tailLimit() int { return c.limit - c.limit/2 }
-
-func (c *capture) add(data []byte) {
-	c.total += int64(len(data))
-	n := min(len(data), c.limit/2-len(c.head))
-	c.head = append(c.head, data[:n]...)
-	c.tail = append(c.tail, data[n:]...)
-	if keep := c.tailLimit(); len(c.tail) > 4*keep {
-		c.tail = append(c.tail[:0], c.tail[len(c.tail)-keep:]...)
-	}
-}
-
-func (c *capture) output() api.Output {
-	if c.total <= int64(c.limit) {
-		return api.Output{Head: append(c.head, c.tail...)}
-	}
-	return api.Output{Head: c.head, Omitted: c.total - int64(c.limit), Tail: c.tail[len(c.tail)-c.tailLimit():]}
+	return api.ExecResult{Exit: output.Exit, Stdout: stdout.Output(), Stderr: stderr.Output()}, cmp.Or(context.Cause(ctx), err)
 }
