@@ -1,0 +1,85 @@
+package session
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/guest/link"
+	"github.com/airlock-run/airlock/internal/guest/wire"
+	"github.com/airlock-run/airlock/internal/redact"
+)
+
+// linkSecretFiles puts each file in the sandbox's memory, with a link to it
+// where setup expects it. unlink puts back what was there.
+func linkSecretFiles(ctx context.Context, guest *link.Guest, files []api.SecretFile) (unlink func() error, err error) {
+	const setAside = ".airlock-original"
+	displaced := make([]bool, len(files))
+	for i, file := range files {
+		inMemory := path.Join(setupDir, strconv.Itoa(i), path.Base(file.Path))
+		existing, err := guest.Stat(ctx, file.Path, false)
+		switch {
+		case fault.Is(err, fault.NotFound):
+			err = nil
+		case err == nil && existing.Type == api.FileDir:
+			err = fault.New(fault.Invalid, "it is a directory").Fix("give the whole path of the file")
+		case err == nil:
+			displaced[i], err = true, guest.Rename(ctx, file.Path, file.Path+setAside)
+		}
+		if err == nil {
+			err = guest.WriteFile(ctx, inMemory, 0o600, bytes.NewReader(file.Content))
+		}
+		if err == nil {
+			err = guest.Symlink(ctx, inMemory, file.Path)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("put a secret file at %s: %w", file.Path, err)
+		}
+	}
+	return func() error {
+		for i, file := range files {
+			err := guest.Remove(ctx, file.Path, false)
+			if displaced[i] && (err == nil || fault.Is(err, fault.NotFound)) {
+				err = guest.Rename(ctx, file.Path+setAside, file.Path)
+			}
+			if err != nil && !fault.Is(err, fault.NotFound) {
+				return fmt.Errorf("take away the secret file %s: %w", file.Path, err)
+			}
+		}
+		return nil
+	}, nil
+}
+
+// checkNoSecretLeft searches all that will reach the agent phase.
+func checkNoSecretLeft(ctx context.Context, b *box, masker *redact.Masker, workdir string, rootIsKept bool) error {
+	needles := masker.Needles()
+	if len(needles) == 0 {
+		return nil
+	}
+	searches := []wire.Find{{Dirs: []string{workdir, api.HomeDir}, Needles: needles}}
+	if rootIsKept {
+		searches = append(searches, wire.Find{Dirs: []string{"/"}, Needles: needles, Since: b.Info.Now})
+	}
+	for _, search := range searches {
+		found, err := b.Guest.Find(ctx, search)
+		if err != nil {
+			return fmt.Errorf("search setup's files for secrets: %w", err)
+		}
+		if len(found) == 0 {
+			continue
+		}
+		const named = 5
+		list := strings.Join(found[:min(len(found), named)], ", ")
+		if len(found) > named {
+			list += fmt.Sprintf(" and %d more", len(found)-named)
+		}
+		return fault.New(fault.SetupFailed, "setup left a secret in %s", masker.String(list)).
+			Fix("give such a file with --secret-file SRC:DST, which exists only during setup, or have setup delete it")
+	}
+	return nil
+}

@@ -1,0 +1,221 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/provider"
+	"github.com/airlock-run/airlock/internal/sandbox"
+)
+
+// wake returns the session's live sandbox, or gets it one. The caller has the turn.
+func (s *Session) wake(ctx context.Context) (_ *box, err error) {
+	if b := s.liveBox(); b != nil {
+		return b, nil
+	}
+	state, rec := s.view()
+	if err := s.checkWakeable(state, &rec); err != nil {
+		return nil, err
+	}
+	if dead := s.takeBox(); dead != nil {
+		dead.disconnect()
+	}
+	started := time.Now()
+	h, err := s.probe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.admit(ctx); err != nil {
+		return nil, err
+	}
+	b, err := s.startSandbox(ctx, h, api.PhaseAgent)
+	if err != nil {
+		s.releaseSlot()
+		return nil, cmp.Or(s.checkVolume(ctx, h.Provider), err)
+	}
+
+	resumed := b.Info.Configured && (awake(state) || state == api.StateFrozen)
+	if resumed {
+		err = s.watchRunning(ctx, b)
+	} else {
+		err = s.restartServices(ctx, b)
+	}
+	if err != nil {
+		b.disconnect()
+		s.releaseSlot()
+		return nil, err
+	}
+	if !resumed || !awake(state) {
+		s.emit(api.EventWoken, "")
+	}
+	s.timed(api.StageAcquireTotal, "", started)
+	return b, s.publish(ctx, b)
+}
+
+func (s *Session) checkWakeable(state api.State, rec *record) error {
+	switch {
+	case state == api.StateSetupFailed:
+		return fault.New(fault.Conflict, "session %s has no agent phase, since %s", s.id, rec.Reason).Fix("see `airlock logs %s`, then create a new session", s.id)
+	case state == api.StateClosed:
+		return fault.New(fault.Conflict, "session %s has expired", s.id).Fix("its changes are kept for `airlock diff` and `airlock apply`")
+	case rec.Removing || creating(state):
+		return fault.New(fault.Conflict, "session %s is being removed", s.id).Fix("create a new session")
+	}
+	return nil
+}
+
+// checkVolume marks the session lost, and says so, if its provider no longer has its files.
+func (s *Session) checkVolume(ctx context.Context, p provider.Provider) error {
+	_, rec := s.view()
+	resources, err := p.List(ctx)
+	if err != nil || hasResource(resources, rec.Volume) {
+		return nil // a provider that cannot answer has not shown that anything is lost
+	}
+	const reason = "its workspace was deleted from outside Airlock"
+	if state, _ := s.view(); state != api.StateLost {
+		s.emit(api.EventLost, reason)
+		s.update(func() { s.moveTo(api.StateLost, reason) })
+	}
+	return errors.Join(fault.New(fault.Conflict, "session %s is lost: %s", s.id, reason).Fix("restore the volume %s, or run `airlock rm %s`", rec.Volume, s.id), s.save(ctx))
+}
+
+// watchRunning keeps a re-adopted sandbox's commands counted as running.
+func (s *Session) watchRunning(ctx context.Context, b *box) error {
+	if b.Info.Running == 0 {
+		return nil
+	}
+	ctx, cancel := sandbox.Patiently(ctx)
+	defer cancel()
+	processes, err := b.Guest.Processes(ctx)
+	for _, process := range processes {
+		if process.Exit == nil && !strings.HasPrefix(process.Tag, serviceTag) {
+			s.watch(b, process.ID, s.beginCommand())
+		}
+	}
+	return err
+}
+
+// publish makes a sandbox the session's live one, once the store knows that its files may change.
+func (s *Session) publish(ctx context.Context, b *box) error {
+	s.update(func() {
+		s.moveTo(api.StateReady, "")
+		s.rec.Files.Stale, s.rec.UsedAt = true, time.Now()
+	})
+	if err := s.save(ctx); err != nil {
+		b.disconnect()
+		return errors.Join(err, s.releaseSandbox(ctx, sandbox.Broken))
+	}
+	s.update(func() {
+		s.box = b
+		s.reschedule()
+	})
+	s.m.inflight.spawn(func(ctx context.Context) {
+		select {
+		case <-b.Guest.Done():
+			s.recoverFrom(b)
+		case <-ctx.Done():
+		}
+	})
+	return nil
+}
+
+// recoverFrom handles a connection that ended while its sandbox was still the live one.
+func (s *Session) recoverFrom(b *box) {
+	isCurrent := func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.box == b
+	}
+	if !isCurrent() {
+		return
+	}
+	s.inBackground("recover", func(ctx context.Context) error {
+		if !isCurrent() {
+			return nil
+		}
+		s.takeBox().disconnect()
+		return s.adopt(ctx)
+	})
+}
+
+// adopt reconnects to a sandbox that should be running, or records that it is
+// not. It never starts one. The caller has the turn.
+func (s *Session) adopt(ctx context.Context) error {
+	_, rec := s.view()
+	p, err := s.m.providers.ForCleanup(ctx, rec.Plan.Provider)
+	if err != nil {
+		return err
+	}
+	status, err := p.Inspect(ctx, rec.Sandbox)
+	switch {
+	case fault.Is(err, fault.NotFound):
+		status.Reason = "it was removed from outside Airlock"
+	case err != nil:
+		s.releaseSlot()
+		return err
+	case status.State != provider.Stopped:
+		if _, err = s.wake(ctx); err == nil || ctx.Err() != nil {
+			return err
+		}
+		status.Reason = fault.Describe(err)
+	}
+	s.emit(api.EventSandboxGone, "the sandbox stopped: %s; the files are kept", cmp.Or(status.Reason, "its guest ended"))
+	return s.releaseSandbox(ctx, sandbox.Broken)
+}
+
+// liveBox returns the sandbox that takes commands, if there is one.
+func (s *Session) liveBox() *box {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.usableBox()
+}
+
+// usableBox is liveBox with s.mu held.
+func (s *Session) usableBox() *box {
+	if s.box == nil {
+		return nil
+	}
+	select {
+	case <-s.box.Guest.Done():
+		return nil
+	default:
+		return s.box
+	}
+}
+
+// takeBox stops handing out the live sandbox, and returns it.
+func (s *Session) takeBox() (b *box) {
+	s.update(func() {
+		b, s.box = s.box, nil
+		s.reschedule()
+	})
+	return b
+}
+
+// admit gets the session a place among the running sandboxes. The caller has the turn.
+func (s *Session) admit(ctx context.Context) error {
+	s.mu.Lock()
+	admitted := s.slot != nil
+	s.mu.Unlock()
+	if admitted {
+		return nil
+	}
+	evict := func() { s.parkIfIdle(sandbox.Evicted) }
+	slot, err := s.m.pool.Admit(ctx, evict, func() { s.status("waiting for a free sandbox") })
+	s.update(func() { s.slot = slot })
+	return err
+}
+
+func (s *Session) releaseSlot() {
+	s.update(func() {
+		if s.slot != nil {
+			s.slot.Release()
+			s.slot = nil
+		}
+	})
+}
