@@ -1,0 +1,22 @@
+package service
+
+import (
+	"context"
+	"path/filepath"
+
+	"github.com/airlock-run/airlock/internal/provider"
+	"github.com/airlock-run/airlock/internal/provider/native"
+)
+
+func (s *Service) buildNative(context.Context) (provider.Provider, error) {
+	guest, err := guestPath()
+	if err != nil {
+		return nil, err
+	}
+	return native.New(native.Options{
+		Dir:          filepath.Join(s.home.State, "native"),
+		Installation: s.Store.Installation,
+		Guest:        guest,
+		Private:      []string{s.home.State, s.home.Config, s.home.Cache},
+	})
+}

@@ -1,0 +1,21 @@
+package service
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/airlock-run/airlock/internal/sandbox"
+)
+
+// builders names every provider of this build.
+func (s *Service) builders() map[string]sandbox.Builder {
+	return map[string]sandbox.Builder{
+		"native": s.buildNative,
+	}
+}
+
+// guestPath returns where airlock-guest should be: beside this program.
+func guestPath() (string, error) {
+	self, err := os.Executable()
+	return filepath.Join(filepath.Dir(self), "airlock-guest"), err
+}

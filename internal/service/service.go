@@ -1,0 +1,108 @@
+// Package service assembles an installation's parts, for the front doors to call.
+// It is the only package that names every provider.
+package service
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/config"
+	"github.com/airlock-run/airlock/internal/gateway"
+	"github.com/airlock-run/airlock/internal/plan"
+	"github.com/airlock-run/airlock/internal/sandbox"
+	"github.com/airlock-run/airlock/internal/session"
+	"github.com/airlock-run/airlock/internal/store"
+	"github.com/airlock-run/airlock/internal/sweep"
+)
+
+// drainLimit leaves a server time to stop within five seconds of being asked.
+const drainLimit = 3 * time.Second
+
+// Options says which installation to open. The caller makes sure that no other server has it open.
+type Options struct {
+	Home     config.Home
+	Config   config.Config
+	Log      *slog.Logger
+	OnTiming func(api.Timing)
+}
+
+// Service is an open installation.
+type Service struct {
+	Config    *config.Config
+	Planner   *plan.Planner
+	Store     *store.Store
+	Providers *sandbox.Providers
+	Gateway   *gateway.Gateway
+	Sessions  *session.Manager
+	Sweeper   *sweep.Sweeper
+
+	home    config.Home
+	closers []func() error // in the order of opening
+}
+
+// Open checks the settings, opens the installation and starts its sweeps.
+func Open(ctx context.Context, o Options) (_ *Service, err error) {
+	s := &Service{Config: &o.Config, home: o.Home}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.Close())
+		}
+	}()
+	builders := s.builders()
+	if s.Planner, err = plan.New(s.Config, slices.Sorted(maps.Keys(builders))); err != nil {
+		return nil, err
+	}
+	if s.Store, err = store.Open(ctx, o.Home.Database()); err != nil {
+		return nil, err
+	}
+	s.onClose(s.Store.Close)
+	s.Providers = sandbox.NewProviders(s.Store, builders, s.Planner.AllowProvider)
+	s.onClose(s.Providers.Close)
+	s.Gateway = gateway.New(gateway.Options{})
+	lines := slog.NewLogLogger(o.Log.Handler(), slog.LevelInfo)
+
+	s.Sessions, err = session.Open(ctx, session.Options{
+		Config: s.Config, Planner: s.Planner, Store: s.Store, Providers: s.Providers, Gateway: s.Gateway,
+		Log: lines, Observe: o.OnTiming,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.onClose(func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), drainLimit)
+		defer cancel()
+		return s.Sessions.Close(ctx)
+	})
+
+	s.Sweeper = &sweep.Sweeper{Sessions: s.Sessions, Providers: s.Providers, Log: lines}
+	s.start(func(ctx context.Context) { s.Sweeper.Run(ctx, s.Config.Retention.Sweep.Std()) })
+	return s, nil
+}
+
+func (s *Service) onClose(closer func() error) { s.closers = append(s.closers, closer) }
+
+// start runs a loop until the service closes.
+func (s *Service) start(loop func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { loop(ctx) })
+	s.onClose(func() error {
+		cancel()
+		running.Wait()
+		return nil
+	})
+}
+
+// Close drains the work under way. Sandboxes keep running, for the next server to adopt.
+func (s *Service) Close() (err error) {
+	for _, closer := range slices.Backward(s.closers) {
+		err = errors.Join(err, closer())
+	}
+	return err
+}
