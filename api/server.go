@@ -13,5 +13,5 @@ type Server struct {
 
 // StopRequest ends a server.
 type StopRequest struct {
-	HandOver bool `json:"hand_over,omitempty" doc:"Leave the sandboxes running for the next server, and refuse while a session is being created. Otherwise every session is parked."`
+	HandOver bool `json:"hand_over,omitempty" doc:"Leave the sandboxes running for the next server, and refuse while any call but a resumable stream is in flight. Otherwise every session is parked."`
 }

@@ -2,12 +2,15 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"io"
 	"iter"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -33,10 +36,14 @@ func sessionPath(session string, below ...string) string {
 	var path strings.Builder
 	path.WriteString("/v1/sessions")
 	for _, segment := range append([]string{session}, below...) {
-		// A segment of dots alone would be read as a step up the path.
-		path.WriteString("/" + strings.ReplaceAll(url.PathEscape(segment), ".", "%2E"))
+		path.WriteString("/" + escapeSegment(segment))
 	}
 	return path.String()
+}
+
+// escapeSegment keeps text to one segment of a path, even if it is empty or all dots.
+func escapeSegment(text string) string {
+	return strings.ReplaceAll(url.PathEscape(cmp.Or(text, " ")), ".", "%2E")
 }
 
 // call makes a request and decodes its JSON answer.
@@ -68,18 +75,24 @@ func (c *Client) send(ctx context.Context, r request) error {
 // lines makes a request and yields each JSON line of its answer. An error is the last thing yielded.
 func lines[T any](ctx context.Context, c *Client, r request) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		var none T
 		response, err := c.open(ctx, r)
 		if err != nil {
-			yield(none, err)
+			yield(*new(T), err)
 			return
 		}
+		linesOf[T](ctx, c, response)(yield)
+	}
+}
+
+// linesOf is lines for a response that is open. It closes the body.
+func linesOf[T any](ctx context.Context, c *Client, response *http.Response) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
 		defer response.Body.Close()
 		for decoder := json.NewDecoder(response.Body); ; {
 			var line T
 			if err := decoder.Decode(&line); err != nil {
 				if !errors.Is(err, io.EOF) {
-					yield(none, c.broken(ctx, err))
+					yield(*new(T), c.broken(ctx, err))
 				}
 				return
 			}
@@ -102,7 +115,10 @@ func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
 		}
 		body, contentType = bytes.NewReader(encoded), "application/json"
 	case r.body != nil:
-		body, contentType = io.NopCloser(r.body), "application/octet-stream"
+		body, contentType = r.body, "application/octet-stream"
+		if _, closes := body.(io.Closer); closes {
+			body = io.NopCloser(body)
+		}
 	}
 	target := c.base + r.path
 	if len(r.query) > 0 {
@@ -131,6 +147,9 @@ func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
 	defer response.Body.Close()
 	var failure api.Error
 	if err := json.NewDecoder(io.LimitReader(response.Body, maxErrorBody)).Decode(&failure); err == nil && failure.Code != "" {
+		if response.Header.Get("Retry-After") != "" {
+			return nil, marked{&failure}
+		}
 		return nil, &failure
 	}
 	if response.StatusCode >= http.StatusBadGateway { // from a proxy in front of the server
@@ -139,9 +158,6 @@ func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
 	return nil, c.foreign(response.Status)
 }
 
-// errNoAnswer marks a failure of the connection, after which a call that is safe to repeat may work.
-var errNoAnswer = errors.New("no answer")
-
 func (c *Client) broken(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -149,8 +165,18 @@ func (c *Client) broken(ctx context.Context, err error) error {
 	if _, explained := errors.AsType[*fault.Error](err); explained { // by Options.Dial or a request's body
 		return err
 	}
-	return fault.New(fault.Unavailable, "%w from the server at %s: %w", errNoAnswer, c.address, err).
-		Fix("check that the server is running and that the address is right")
+	if errors.Is(err, io.EOF) { // which callers would take for a clean end
+		err = io.ErrUnexpectedEOF
+	}
+	silence := fault.New(fault.Unavailable, "%w from the server at %s: %w", errNoAnswer, c.address, err)
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return silence.Fix("check the address; if the certificate is from a private authority, trust it with `airlock remote add --ca FILE`")
+	}
+	silence = silence.Fix("check that the server is running and that the address is right")
+	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
+		return marked{silence}
+	}
+	return silence
 }
 
 func (c *Client) foreign(detail string) error {
