@@ -24,9 +24,19 @@ type Config struct {
 	DefaultImage    string   `toml:"default_image" env:"AIRLOCK_DEFAULT_IMAGE" doc:"The image of profiles that name none. Unset, it is the provider's own default."`
 	Waive           []string `toml:"waive" env:"AIRLOCK_WAIVE" doc:"Controls that serve may go without: cpu, memory, pids, disk."`
 
+	Linger api.Duration `toml:"linger" doc:"How long the per-user server stays with no client and no running sandbox."`
+
+	Requests  Requests           `toml:"requests"`
 	Pool      Pool               `toml:"pool"`
 	Retention Retention          `toml:"retention"`
 	Profiles  map[string]Profile `toml:"profiles"`
+}
+
+// Requests bounds the API's calls. Rate and Open count for each user, and not on the private socket.
+type Requests struct {
+	Rate    int      `toml:"rate" env:"AIRLOCK_REQUEST_RATE" doc:"Calls that one user may make in a second."`
+	Open    int      `toml:"open" env:"AIRLOCK_REQUESTS_OPEN" doc:"Calls and streams that one user may have open at once."`
+	MaxBody api.Size `toml:"max_body" doc:"The size of a JSON body. Files and input are streamed, and do not count."`
 }
 
 // Pool bounds the sandboxes that have processes.
@@ -49,6 +59,8 @@ func Default(shared bool) Config {
 		Shared:          shared,
 		Listen:          "127.0.0.1:7420",
 		DefaultProvider: "native",
+		Linger:          api.Duration(10 * time.Minute),
+		Requests:        Requests{Rate: 2000, Open: 2000, MaxBody: 16 << 20},
 		Pool:            Pool{MaxRunning: 1000, Idle: api.Duration(15 * time.Minute), Grace: api.Duration(15 * time.Minute)},
 		Retention:       Retention{TTL: api.Duration(7 * 24 * time.Hour), DiskCap: 50 << 30, Sweep: api.Duration(5 * time.Minute)},
 	}

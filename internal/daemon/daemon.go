@@ -73,7 +73,7 @@ type Dialer struct {
 	Home config.Home
 	// Command returns the command line that runs program as the server.
 	Command func(ctx context.Context, program string) []string
-	// Retire asks the running server to leave. It succeeds once the socket is gone.
+	// Retire asks the running server to leave. If it agrees, its socket is gone on return.
 	Retire func(ctx context.Context) error
 
 	checked atomic.Bool

@@ -46,7 +46,9 @@ func (d *Dialer) start(ctx context.Context, replace bool) (net.Conn, error) {
 		return nil, err
 	}
 	if replace && d.outdated() {
-		_ = d.Retire(ctx) // it may be gone already, or too busy to leave, and then it serves us
+		if err := d.Retire(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if conn, err := Connect(ctx, d.Home); !IsDown(err) {
 		return conn, err
