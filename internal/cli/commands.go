@@ -11,14 +11,36 @@ type commandGroup struct {
 // commandGroups lists every command, in the order of the help text.
 func (a *app) commandGroups() []commandGroup {
 	return []commandGroup{
-		{"Sessions", []func() *cobra.Command{}},
-		{"Lifecycle", []func() *cobra.Command{}},
+		{"Sessions", []func() *cobra.Command{
+			a.runCommand,
+			a.createCommand,
+			a.execCommand,
+			a.attachCommand,
+			a.logsCommand,
+			a.killCommand,
+			a.forwardCommand,
+		}},
+		{"Lifecycle", []func() *cobra.Command{
+			a.lsCommand,
+			a.statusCommand,
+			a.eventsCommand,
+			a.parkCommand,
+			a.pinCommand,
+			a.rmCommand,
+			a.gcCommand,
+		}},
 		{"Results", []func() *cobra.Command{}},
 		{"Agents", []func() *cobra.Command{}},
 		{"Servers", []func() *cobra.Command{
+			a.serveCommand,
+			a.stopCommand,
+			a.tokenCommand,
+			a.auditCommand,
 			a.remoteCommand,
+			a.perUserServerCommand,
 		}},
 		{"Housekeeping", []func() *cobra.Command{
+			a.doctorCommand,
 			a.versionCommand,
 			a.completionCommand,
 		}},

@@ -6,10 +6,13 @@ import (
 	"net"
 	"os"
 
+	"github.com/spf13/cobra"
+
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/client"
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/daemon"
+	"github.com/airlock-run/airlock/internal/provider/native/cgroup"
 )
 
 // onDemandCommand is the hidden command that runs the per-user server.
@@ -38,13 +41,36 @@ func (a *app) client() (*client.Client, error) {
 		a.connected, err = chosen.client()
 		return a.connected, err
 	}
-	dialer := &daemon.Dialer{
-		Home:    home,
-		Command: func(_ context.Context, program string) []string { return []string{program, onDemandCommand} },
-		Retire:  func(ctx context.Context) error { return stopServer(ctx, home, api.StopRequest{HandOver: true}) },
-	}
-	a.connected, err = client.New("unix://"+home.Socket(), client.Options{Dial: dialer.Dial})
+	a.connected, err = client.New("unix://"+home.Socket(), client.Options{Dial: newDialer(home).Dial})
 	return a.connected, err
+}
+
+func newDialer(home config.Home) *daemon.Dialer {
+	return &daemon.Dialer{
+		Home: home,
+		Command: func(ctx context.Context, program string) []string {
+			return cgroup.InScope(ctx, []string{program, onDemandCommand})
+		},
+		Retire: func(ctx context.Context) error {
+			// A server that works is not given up for settings that its successor would refuse to read.
+			if _, err := config.Load(home, config.Options{}); err != nil {
+				return err
+			}
+			_ = stopServer(ctx, home, api.StopRequest{HandOver: true}) // it may be gone already, or too busy to leave, and then it serves us
+			return nil
+		},
+	}
+}
+
+// withClient adapts a command that calls the server.
+func (a *app) withClient(run func(cmd *cobra.Command, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := a.client()
+		if err != nil {
+			return err
+		}
+		return run(cmd, c, args)
+	}
 }
 
 // stopServer stops the home's server, without starting one to do so.

@@ -74,3 +74,8 @@ func (s *signals) stop() {
 	signal.Stop(s.incoming)
 	close(s.incoming)
 }
+
+// linuxSignals holds the numbers that signals have in a sandbox.
+var linuxSignals = map[string]int{
+	"SIGHUP": 1, "SIGINT": 2, "SIGQUIT": 3, "SIGKILL": 9, "SIGUSR1": 10, "SIGUSR2": 12, "SIGTERM": 15, "SIGCONT": 18, "SIGSTOP": 19,
+}

@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/client"
+	"github.com/airlock-run/airlock/internal/fault"
+)
+
+// setupTail is how much of setup's output is kept, to explain a failure.
+const setupTail = 64 << 10
+
+func (a *app) runCommand() *cobra.Command {
+	var (
+		session requestFlags
+		flags   commandFlags
+		discard bool
+	)
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- CMD...",
+		Short: "Copy the project into a new sandbox, set it up and run a command",
+		Long: `Copy the project into a new sandbox, run setup with the network and the secrets,
+then run CMD with neither. Input, output, signals and the exit code pass through.
+If CMD wrote to the workspace, the session is kept for diff and apply.
+
+Airlock's own exit codes: 123 setup failed, 124 timed out, 125 Airlock failed,
+126 not executable, 127 not found.`,
+		Example: `  airlock run --setup 'npm ci' -- npm test
+  airlock run --empty -t -- bash`,
+		Args: arguments("CMD..."),
+		RunE: a.withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+			ctx := cmd.Context()
+			if cmd.ArgsLenAtDash() > 0 {
+				return fault.New(fault.Invalid, "%q stands before --, where only flags may", args[0]).
+					Fix("put a flag's value in quotes if it has spaces, as in --setup 'npm ci'")
+			}
+			request, err := session.build(ctx, a)
+			if err != nil {
+				return err
+			}
+			request.Retention.Transient, request.Retention.Discard = true, discard
+
+			created, _, err := a.create(ctx, c, request)
+			var exit *api.Exit
+			if err == nil {
+				exit, err = a.runInForeground(ctx, c, created.ID, a.command(args, flags), false)
+			}
+			if err == nil {
+				err = a.exitWith(exit)
+			}
+			if created.ID != "" {
+				a.end(ctx, c, created.ID)
+			}
+			return err
+		}),
+	}
+	session.register(cmd)
+	flags.register(cmd)
+	cmd.Flags().BoolVar(&discard, "rm", false, "remove the session afterwards, even if it holds changes")
+	return cmd
+}
+
+// end lets go of a transient session. Should that fail, the server ends the session by itself.
+func (a *app) end(ctx context.Context, c *client.Client, id string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupPatience)
+	defer cancel()
+	a.busy("looking for changes")
+	defer a.busy("")
+	ended, err := c.End(ctx, id)
+	switch ref := cmp.Or(ended.Session.Name, id); {
+	case fault.Is(err, fault.NotFound):
+	case err != nil:
+		a.notice("session %s was left for the server to end: %s", id, err)
+	case ended.Kept && ended.Session.State != api.StateSetupFailed:
+		a.notice("the workspace changed, so session %s is kept: see `airlock diff %s`", ref, ref)
+	}
+}
+
+// create makes a session and shows its setup. After a failure the session has its id, if it got as far as having one.
+func (a *app) create(ctx context.Context, c *client.Client, request api.CreateRequest) (_ api.Session, setupLog []byte, _ error) {
+	a.busy("starting the sandbox")
+	defer a.busy("")
+	session, err := c.Create(ctx, request, client.CreateOptions{Progress: func(step api.Progress) {
+		switch {
+		case step.Status != "":
+			a.busy(step.Status)
+		case len(step.Output) > 0:
+			_, _ = a.stderr.Write(step.Output) // the server keeps the log
+			setupLog = append(setupLog[max(0, len(setupLog)-setupTail):], step.Output...)
+		case step.Event != nil:
+			a.showEvent(*step.Event)
+		}
+	}})
+	if len(setupLog) > 0 && setupLog[len(setupLog)-1] != '\n' {
+		fmt.Fprintln(a.stderr)
+	}
+	if err != nil && ctx.Err() != nil && session.ID != "" { // the user has no use for the log of a setup that they interrupted
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupPatience)
+		defer cancel()
+		if err := c.Remove(ctx, session.ID, true); err != nil && !fault.Is(err, fault.NotFound) {
+			a.notice("the unfinished session %s was not removed: %s", session.ID, err)
+		}
+		session = api.Session{}
+	}
+	return session, setupLog, err
+}
+
+func (a *app) showEvent(event api.Event) {
+	switch event.Type {
+	case api.EventNotice:
+		a.notice("%s", event.Message)
+	case api.EventSetupStarted:
+		a.busy("running setup")
+	case api.EventSetupFinished:
+		a.busy("starting the agent phase")
+	}
+}
+
+func (a *app) createCommand() *cobra.Command {
+	var flags requestFlags
+	var retention api.Retention
+	cmd := &cobra.Command{
+		Use:   "create [flags]",
+		Short: "Make a session that is ready for commands, and print its id",
+		Example: `  airlock create --name dev --setup 'npm ci'
+  airlock exec dev -- npm test`,
+		Args: arguments(),
+	}
+	flags.register(cmd)
+	cmd.Flags().Func("ttl", "keep the files for `DURATION` after their last use (default 168h)", textFlag(retention.TTL.UnmarshalText))
+	cmd.Flags().BoolVar(&retention.Pinned, "pin", false, "keep the files until the session is removed")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = a.withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
+		ctx := cmd.Context()
+		request, err := flags.build(ctx, a)
+		if err != nil {
+			return err
+		}
+		request.Retention = retention
+		session, _, err := a.create(ctx, c, request)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return printJSON(a.stdout, session)
+		}
+		_, err = fmt.Fprintln(a.stdout, session.ID)
+		return err
+	})
+	return cmd
+}
