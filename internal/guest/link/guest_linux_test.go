@@ -65,19 +65,19 @@ func TestGuestIsOutOfTheWorkloadsReach(t *testing.T) {
 	}
 }
 
-// launchAsInit starts the guest as root and as PID 1 of its own namespace.
-func launchAsInit(t *testing.T) *guesttest.Process {
+// launchAsInit starts the guest as root and as PID 1 of its own namespace, after running prepare there.
+func launchAsInit(t *testing.T, prepare string) *guesttest.Process {
 	testenv.Root(t)
 	return guesttest.Launch(t, func(cmd *exec.Cmd) {
 		cmd.Path = testenv.Program(t, "sh")
-		cmd.Args = append([]string{"sh", "-c", `mount -t proc proc /proc && exec "$@"`, "sh"}, cmd.Args...)
+		cmd.Args = append([]string{"sh", "-c", "set -e; mount -t proc proc /proc; " + prepare + `; exec "$@"`, "sh"}, cmd.Args...)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
 	})
 }
 
 func TestGuestAsRootAndInit(t *testing.T) {
 	t.Parallel()
-	guest := launchAsInit(t).Connect(t, nil)
+	guest := launchAsInit(t, ":").Connect(t, nil)
 	dir := must(os.MkdirTemp("", "open-"))
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	check(os.Chmod(dir, 0o777))
@@ -96,6 +96,24 @@ func TestGuestAsRootAndInit(t *testing.T) {
 		t.Errorf("got %+v", exit)
 	}
 	wantOutput(t, guest, `(sleep 0 & echo $! >orphan); while test -e /proc/$(cat orphan); do sleep 0.01; done; echo reaped`, "reaped\n")
+}
+
+// The providers' conformance suite hits real limits. Here the commands play the kernel, in both layouts.
+func TestExitNamesTheLimit(t *testing.T) {
+	t.Parallel()
+	for _, files := range [][2]string{{"memory.events", "pids.events"}, {"memory/memory.oom_control", "pids/pids.events"}} {
+		guest := launchAsInit(t, "mount -t tmpfs none /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir memory pids; umask 0; touch "+files[0]+" "+files[1]).Connect(t, nil)
+		must(guest.Configure(t.Context(), wire.Settings{Workdir: "/sys/fs/cgroup", Limits: api.Limits{Memory: 128 << 20, Pids: 64}}))
+		for script, want := range map[string]api.Exit{
+			`printf 'oom_kill_disable 0\noom_kill 1\n' >` + files[0] + "; kill -9 $$": {Code: 137, Signal: 9, Reason: api.OutOfMemory, Message: "out of memory (128m)"},
+			"echo max 3 >" + files[1] + "; exit 2":                                    {Code: 2, Reason: api.PidLimit, Message: "too many processes (limit 64)"},
+			"kill -9 $$":                                                              {Code: 137, Signal: 9, Reason: api.Signalled, Message: "killed by SIGKILL"},
+		} {
+			if got := shell(t, guest, script).Exit; got != want {
+				t.Errorf("%s: got %+v", script, got)
+			}
+		}
+	}
 }
 
 // A guest that needs no new thread cannot die for want of a pid.
