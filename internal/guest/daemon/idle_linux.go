@@ -3,7 +3,6 @@ package daemon
 import (
 	"runtime"
 	"runtime/debug"
-	"runtime/metrics"
 	"sync"
 	"time"
 )
@@ -35,10 +34,10 @@ func (j *janitor) postpone() { j.timer.Reset(idleAfter) }
 func (j *janitor) sweep() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-	metrics.Read(sample)
-	if allocated := sample[0].Value.Uint64(); allocated-j.allocated > worthFreeing {
-		j.allocated = allocated
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	if stats.TotalAlloc-j.allocated > worthFreeing {
+		j.allocated = stats.TotalAlloc
 		j.trim()
 		runtime.GC() // pools take two collections to empty
 		debug.FreeOSMemory()
