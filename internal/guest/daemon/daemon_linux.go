@@ -52,7 +52,7 @@ type daemon struct {
 // Run takes over the process and serves until no server has been connected for
 // the grace period. It then kills the workload, and the caller exits.
 func Run(options Options) error {
-	if err := self.Protect(); err != nil {
+	if err := self.Prepare(); err != nil {
 		return err
 	}
 	d := &daemon{options: options, settings: wire.Settings{Workdir: "/", Grace: firstGrace}}

@@ -9,8 +9,8 @@ import (
 
 const (
 	idleAfter = time.Second
-	// worthFreeing is about what a first collection costs in memory of its own.
-	worthFreeing = 512 << 10
+	// worthFreeing is somewhat more than a first collection costs in memory of its own.
+	worthFreeing = 1 << 20
 )
 
 // janitor returns memory to the sandbox once the guest has been quiet for a while.

@@ -38,6 +38,7 @@ func (s Service) Register(routes wire.Routes) {
 	wire.Rename.Handle(routes, s.rename)
 	wire.Symlink.Handle(routes, s.symlink)
 	wire.FindFiles.Handle(routes, s.find)
+	wire.DiskUsed.Handle(routes, func(context.Context, wire.None) (int64, error) { return s.Disk.Refresh().Used, nil })
 }
 
 // absolute does not clean the path: after a link, ".." is not the way back.

@@ -93,6 +93,11 @@ func (g *Guest) Symlink(ctx context.Context, target, path string) error {
 	return do(ctx, g, wire.Symlink, wire.NewLink{Path: path, Target: target})
 }
 
+// DiskUsed returns the bytes that count towards the disk limit, as of some seconds ago. It is zero unless the limit is monitored.
+func (g *Guest) DiskUsed(ctx context.Context) (int64, error) {
+	return wire.DiskUsed.Call(ctx, g.conn, wire.None{})
+}
+
 // Find returns the first thousand paths that match. They may hold a needle themselves.
 func (g *Guest) Find(ctx context.Context, find wire.Find) ([]string, error) {
 	return wire.FindFiles.Call(ctx, g.conn, find)

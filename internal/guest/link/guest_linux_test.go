@@ -172,12 +172,19 @@ func TestDiskLimitHoldsForShortCommandsAndUploads(t *testing.T) {
 	guest := startWithDiskLimit(t)
 	wantKind(t, guest.WriteFile(t.Context(), "upload", 0, strings.NewReader(strings.Repeat("x", 64<<20))), fault.Exhausted)
 	for i := range 8 {
-		if got := shell(t, guest, fmt.Sprintf("sleep 0.02; head -c 16M /dev/zero >%d", i)).Exit; got.Reason != api.DiskLimit && i != 0 {
+		if got := shell(t, guest, fmt.Sprintf("sleep 0.02; head -c 16M /dev/zero >%d", i)).Exit; got.Reason != api.DiskLimit {
 			t.Errorf("command %d: got %+v", i, got)
 		}
 	}
 	wantOutput(t, guest, `test $(du -sm . | cut -f1) -lt 80 && rm * && echo bounded`, "bounded\n")
 	wantOutput(t, guest, `head -c 1M /dev/zero >file && echo ok`, "ok\n")
+}
+
+func TestDiskUsedCountsEachFileOnce(t *testing.T) {
+	t.Parallel()
+	guest := startWithDiskLimit(t)
+	shell(t, guest, "head -c 2M /dev/urandom >file; ln file hard; ln -s file soft; truncate -s 1G sparse")
+	testenv.Eventually(t, "a measurement of 2m", func() bool { return must(guest.DiskUsed(t.Context()))>>20 == 2 })
 }
 
 func startWithDiskLimit(t *testing.T) *link.Guest {
@@ -218,6 +225,8 @@ func TestRelay(t *testing.T) {
 	guest := must(link.Connect(t.Context(), must(net.FileConn(near)), guesttest.Token, nil))
 	check(near.Close())
 	check(far.Close())
+	wantOutput(t, guest, "echo ok", "ok\n")
+	check(relay.Process.Signal(syscall.SIGTERM))
 	wantOutput(t, guest, "echo ok", "ok\n")
 	check(guest.Close())
 	check(relay.Wait())

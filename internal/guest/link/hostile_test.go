@@ -1,7 +1,6 @@
 package link
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -99,7 +98,7 @@ func TestFileHasTheAnnouncedLength(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := io.ReadAll(file); (err != nil) != wantError || !bytes.HasPrefix([]byte("abc"), got) {
+		if got, err := io.ReadAll(file); (err != nil) != wantError || string(got) != sent[:min(len(sent), 3)] {
 			t.Errorf("sent %q: got %q, %v", sent, got, err)
 		}
 	}

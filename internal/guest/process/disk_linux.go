@@ -54,8 +54,10 @@ func (g *diskGuard) enforce(now disk.Reading) {
 	}
 	before := g.written
 	if before == nil {
-		before, growth = writtenByPid(), min(growth, 1)
+		before = writtenByPid()
 		time.Sleep(writerWatch)
+		g.previous = g.table.disk.Check()
+		growth = g.previous.Used - now.Used
 	}
 	if g.written = writtenByPid(); growth <= 0 {
 		return
@@ -120,8 +122,6 @@ func (t *Table) blameDisk(exit api.Exit, before disk.Reading) api.Exit {
 	return exit
 }
 
-func (t *Table) cramp(pid int) {
-	if t.cramped.Load() && t.disk.Last().Over() {
-		_ = unix.Prlimit(pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: crampedFileSize, Max: crampedFileSize}, nil)
-	}
+func cramp(pid int) {
+	_ = unix.Prlimit(pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: crampedFileSize, Max: crampedFileSize}, nil)
 }

@@ -45,17 +45,18 @@ func openLimitCounters() limitCounters {
 func (c limitCounters) read() limitHits { return limitHits{c.oomKills.read(), c.refusedForks.read()} }
 
 // blame names the limit that was hit while a command ran. The counts are the
-// whole sandbox's, so a command that succeeded all the same gets only a message.
+// whole sandbox's, so a command whose end the limit does not explain gets only a message.
 func blame(exit api.Exit, before, after limitHits, limits api.Limits) api.Exit {
-	reason := exit.Reason
 	switch {
 	case after.oomKills > before.oomKills && limits.Memory > 0:
-		reason, exit.Message = api.OutOfMemory, memoryMessage(limits)
+		exit.Message = "a process was killed: " + memoryMessage(limits)
+		if exit.Code == codeSignalled+int(unix.SIGKILL) {
+			exit.Reason, exit.Message = api.OutOfMemory, memoryMessage(limits)
+		}
 	case after.refusedForks > before.refusedForks && limits.Pids > 0:
-		reason, exit.Message = api.PidLimit, pidMessage(limits)
-	}
-	if exit.Code != 0 {
-		exit.Reason = reason
+		if exit.Message = pidMessage(limits); exit.Code != 0 {
+			exit.Reason = api.PidLimit
+		}
 	}
 	return exit
 }

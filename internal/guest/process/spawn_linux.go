@@ -103,7 +103,7 @@ func spawn(program string, command api.Command, streams *stdio, mark uint64) (pi
 // checkDir tells a bad working directory from a bad program, which fail with the same errors.
 func checkDir(dir string) error {
 	var stat unix.Stat_t
-	if err := self.AsUser(func() error { return unix.Stat(dir+"/.", &stat) }); err != nil {
+	if err := unix.Stat(dir+"/.", &stat); err != nil {
 		return fault.New(fault.Invalid, "cannot run a command in %s: %w", dir, err).Fix("choose a directory that exists in the sandbox")
 	}
 	return nil

@@ -115,6 +115,7 @@ func (t *Table) start(command api.Command, attach bool) (_ *process, output *rea
 		return nil, nil, err
 	}
 	self.ReserveThreads()
+	cramped := t.cramped.Load() && t.disk.Check().Over()
 	defer t.activity()
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -149,7 +150,9 @@ func (t *Table) start(command api.Command, attach bool) (_ *process, output *rea
 		t.retire(p, failedStart(program, command, t.limits, err))
 		return p, output, nil
 	}
-	t.cramp(p.info.Pid)
+	if cramped {
+		cramp(p.info.Pid)
+	}
 	t.wakeDiskWatch()
 	status := make(chan unix.WaitStatus, 1)
 	t.children[p.info.Pid] = status

@@ -3,6 +3,7 @@ package process
 import (
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -30,27 +31,26 @@ func bear(mark uint64) {
 	}
 }
 
-func everything() (tasks []procfs.Task) {
-	_ = self.Blocking(func() error {
-		tasks = procfs.Descendants()
-		return nil
-	})
-	return tasks
+// scanning holds scans to one thread. They do not queue with file operations, which could delay a timeout.
+var scanning sync.Mutex
+
+func everything() []procfs.Task {
+	scanning.Lock()
+	defer scanning.Unlock()
+	return procfs.Descendants()
 }
 
 // tree returns the processes that stem from the command.
-func (p *process) tree() (tasks []procfs.Task) {
-	_ = self.Blocking(func() error {
-		members := map[int]bool{}
-		tasks = slices.DeleteFunc(procfs.Descendants(), func(task procfs.Task) bool {
-			// The main process's number may be another's once it has been reaped.
-			inSession := task.Session == p.info.Pid && !p.reaped.Load()
-			members[task.Pid] = inSession || members[task.Parent] || procfs.LockLimit(task.Pid) == p.mark
-			return !members[task.Pid]
-		})
-		return nil
+func (p *process) tree() []procfs.Task {
+	scanning.Lock()
+	defer scanning.Unlock()
+	members := map[int]bool{}
+	return slices.DeleteFunc(procfs.Descendants(), func(task procfs.Task) bool {
+		// The main process's number may be another's once it has been reaped.
+		inSession := task.Session == p.info.Pid && !p.reaped.Load()
+		members[task.Pid] = inSession || members[task.Parent] || procfs.LockLimit(task.Pid) == p.mark
+		return !members[task.Pid]
 	})
-	return tasks
 }
 
 // exterminate kills what find returns until it returns nothing. It first stops

@@ -16,8 +16,8 @@ type Task struct {
 	State                byte // R, S, D, Z, T and so on
 }
 
-// Descendants returns the processes below this one, each after its parent. For
-// PID 1 these are all the others.
+// Descendants returns the processes below this one, each after its parent. One
+// that entered the namespace from outside, such as a relay, is not among them.
 func Descendants() []Task {
 	self := os.Getpid()
 	children := map[int][]Task{}
@@ -27,9 +27,6 @@ func Descendants() []Task {
 			continue
 		}
 		if task, ok := readTask(pid); ok {
-			if self == 1 && task.Parent == 0 { // entered from outside the namespace
-				task.Parent = self
-			}
 			children[task.Parent] = append(children[task.Parent], task)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 const oomScorePath = "/proc/self/oom_score_adj"
 
-// oomScore is set once, by Protect.
+// oomScore is set once, by Prepare.
 var oomScore struct {
 	fd  int
 	own []byte

@@ -27,8 +27,8 @@ const (
 const (
 	maxRunning  = 2 // goroutines on a CPU
 	maxBlocking = 3 // goroutines inside Blocking
-	// One more thread each polls, waits for signals, forks and measures the disk.
-	reservedThreads = maxRunning + maxBlocking + 4
+	// One more thread each polls, waits for signals, forks, scans /proc and measures the disk.
+	reservedThreads = maxRunning + maxBlocking + 5
 )
 
 var blocking = make(chan struct{}, maxBlocking)
@@ -52,10 +52,8 @@ var SeparateUser = sync.OnceValue(func() bool {
 	return err != nil // a kernel without user namespaces has every uid
 })
 
-// Protect makes this process the reaper of its descendants and puts it out of
-// their reach: they cannot read its memory or descriptors, and no signal that
-// can be ignored has any effect.
-func Protect() error {
+// Prepare makes this process fit to start commands: it reaps their orphans, passes them nothing, and has a Shield.
+func Prepare() error {
 	runtime.GOMAXPROCS(min(maxRunning, runtime.GOMAXPROCS(0)))
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("become a subreaper: %w", err)
@@ -69,6 +67,12 @@ func Protect() error {
 			unix.CloseOnExec(fd)
 		}
 	}
+	return Shield()
+}
+
+// Shield puts this process out of the workload's reach: its memory and
+// descriptors cannot be read, and no signal that can be ignored has any effect.
+func Shield() error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("become non-dumpable: %w", err)
 	}

@@ -16,6 +16,7 @@ const (
 	Remove    Method[Removal, None]              = "file.remove"
 	Rename    Method[Renaming, None]             = "file.rename"
 	Symlink   Method[NewLink, None]              = "file.symlink"
+	DiskUsed  Method[None, int64]                = "file.disk_used"
 	FindFiles Method[Find, List[string]]         = "file.find"
 )
 

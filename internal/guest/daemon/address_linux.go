@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/guest/self"
 )
 
 // relayPatience covers a relay that starts before the guest listens.
@@ -38,7 +39,11 @@ func Listen(address string) (net.Listener, error) {
 }
 
 // Relay joins in and out to the guest at address, until either side hangs up.
+// It may run beside the workload, and the server's token passes through it.
 func Relay(address string, in io.Reader, out io.Writer) error {
+	if err := self.Shield(); err != nil {
+		return err
+	}
 	network, target, err := parseAddress(address)
 	if err != nil {
 		return err
