@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"strings"
 	"sync"
 )
@@ -41,6 +42,20 @@ func hashOf(r io.Reader) (Hash, int64, error) {
 	return Hash(sum.Sum(nil)), size, err
 }
 
+// openTop opens the root of a tree. With force, one that its owner has closed is opened for good.
+func openTop(root string, force bool) (dir, error) {
+	if force {
+		if info, err := os.Stat(root); err == nil && info.Mode()&0o500 != 0o500 {
+			_ = os.Chmod(root, info.Mode()|0o500)
+		}
+	}
+	d, err := openRoot(root)
+	if err != nil {
+		return d, &fs.PathError{Op: "open", Path: root, Err: err}
+	}
+	return d, nil
+}
+
 // enter opens a subdirectory and returns the function that closes it. With
 // force, one that its owner may not read is made readable until then.
 func (d dir) enter(name string, mode uint32, force bool) (dir, func(), error) {
@@ -74,9 +89,9 @@ type openDir struct {
 
 // NewReader opens a directory. force is as in ScanOptions.
 func NewReader(root string, force bool) (*Reader, error) {
-	d, err := openRoot(root)
+	d, err := openTop(root, force)
 	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: root, Err: err}
+		return nil, err
 	}
 	return &Reader{force: force, open: []openDir{{dir: d, leave: d.close}}}, nil
 }
@@ -137,4 +152,12 @@ func (r *Reader) Close() error {
 		r.pop()
 	}
 	return nil
+}
+
+func copyExactly(w io.Writer, r io.Reader, size int64) error {
+	n, err := copyBuffered(w, io.LimitReader(r, size))
+	if err == nil && n < size {
+		return io.ErrUnexpectedEOF
+	}
+	return err
 }

@@ -236,3 +236,11 @@ func (m Manifest) Size() (total int64) {
 	}
 	return total
 }
+
+// leaderOf returns the file in m that e is a hard link to, if it is still the same file.
+func (m Manifest) leaderOf(e *Entry) *Entry {
+	if leader := m.Find(e.Link); leader != nil && leader.Link == "" && leader.Same(e) {
+		return leader
+	}
+	return nil
+}

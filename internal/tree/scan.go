@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -39,9 +38,9 @@ type Skipped struct {
 
 // Scan lists a directory in parallel, following no link below root.
 func Scan(ctx context.Context, root string, options ScanOptions) (Manifest, []Skipped, error) {
-	d, err := openRoot(root)
+	d, err := openTop(root, options.Force)
 	if err != nil {
-		return nil, nil, &fs.PathError{Op: "open", Path: root, Err: err}
+		return nil, nil, err
 	}
 	defer d.close()
 	s := &scanner{ScanOptions: options, walk: newWalk(ctx), started: time.Now().UnixNano()}
@@ -57,30 +56,6 @@ func Scan(ctx context.Context, root string, options ScanOptions) (Manifest, []Sk
 	}
 	slices.SortFunc(s.skipped, func(a, b Skipped) int { return Compare(a.Path, b.Path) })
 	return flatten(make(Manifest, 0, s.count.Load()), top, map[inode]string{}), s.skipped, nil
-}
-
-// walk shares the directories of a tree among a few goroutines.
-type walk struct {
-	ctx   context.Context
-	stop  context.CancelCauseFunc
-	slots chan struct{}
-}
-
-func newWalk(ctx context.Context) walk {
-	ctx, stop := context.WithCancelCause(ctx)
-	return walk{ctx: ctx, stop: stop, slots: make(chan struct{}, 2*workers())}
-}
-
-func workers() int { return min(max(runtime.GOMAXPROCS(0), 2), 8) }
-
-// fork runs job in another goroutine if one is free, and otherwise at once.
-func (w walk) fork(group *sync.WaitGroup, job func()) {
-	select {
-	case w.slots <- struct{}{}:
-		group.Go(func() { job(); <-w.slots })
-	default:
-		job()
-	}
 }
 
 type scanner struct {
@@ -132,8 +107,8 @@ func (s *scanner) scanDir(d dir, path string, earlier Manifest) []node {
 	names = slices.Compact(names)
 	s.readIgnoreFiles(d, path, names)
 
-	var group sync.WaitGroup
-	defer group.Wait()
+	var group forks
+	defer s.join(&group)
 	nodes := make([]node, len(names))
 	for i, name := range names {
 		if s.ctx.Err() != nil {
