@@ -3,6 +3,7 @@ package daemon
 import (
 	"github.com/airlock-run/airlock/internal/guest/egress"
 	"github.com/airlock-run/airlock/internal/guest/files"
+	"github.com/airlock-run/airlock/internal/guest/treesync"
 	"github.com/airlock-run/airlock/internal/guest/wire"
 )
 
@@ -12,6 +13,7 @@ func (d *daemon) routes() wire.Routes {
 	wire.Configure.Handle(routes, d.configure)
 	wire.Dial.HandleStream(routes, dial)
 	d.processes.Register(routes)
+	treesync.Register(routes)
 	files.Service{Workdir: d.workdir, Disk: d.disk}.Register(routes)
 	egress.Register(routes)
 	return routes
