@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/airlock-run/airlock/internal/guest/daemon"
+	"github.com/airlock-run/airlock/internal/guest/egress"
 )
 
 // Main boots the sandbox and serves it until the guest ends.
@@ -37,7 +38,7 @@ func Main([]string) error {
 	if err = bounded; err == nil {
 		report.Step, err = s.build()
 	}
-	report.AnyPort = s.anyPort
+	report.AnyPort = spec.Probe && egress.Redirecting()
 	if err != nil {
 		errno, _ := errors.AsType[unix.Errno](err)
 		report.Error, report.Errno = err.Error(), int(errno)
@@ -75,7 +76,6 @@ type sandbox struct {
 	pending []mount // to attach once the host's files are out of reach
 	proc    int
 	layer   *os.File
-	anyPort bool
 }
 
 // build returns the step that failed, if one did.
@@ -90,7 +90,7 @@ func (s *sandbox) build() (Step, error) {
 		{StepMounts, s.stage},
 		{StepOverlay, s.stackOverlays},
 		{StepMounts, s.enterRoot},
-		{StepNetwork, s.prepareNetwork},
+		{StepNetwork, egress.PrepareNetwork},
 		{StepMounts, s.maskPaths},
 		{StepConfine, s.confine},
 	} {
@@ -109,18 +109,4 @@ func (s *sandbox) serve() error {
 	}
 	runtime.SetDefaultGOMAXPROCS()
 	return daemon.Run(daemon.Options{Listener: listener, Verifier: s.Verifier, DiskDirs: []*os.File{s.layer}})
-}
-
-func (s *sandbox) prepareNetwork() error {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(socket)
-	loopback, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	loopback.SetUint16(unix.IFF_UP)
-	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback)
 }

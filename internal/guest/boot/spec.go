@@ -73,7 +73,7 @@ type Report struct {
 	Step    Step   // that failed, if any
 	Error   string // why
 	Errno   int
-	AnyPort bool // connections to any address and port reach the guest
+	AnyPort bool // in a probe: connections to any address and port reach the guest
 }
 
 // Step names a part of the boot whose failures have a common fix.

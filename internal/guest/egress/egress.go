@@ -70,7 +70,7 @@ func (s *service) enable(config wire.EgressConfig) (setup wire.EgressSetup, err 
 		if err != nil {
 			return setup, err
 		}
-		s.resolving, s.redirect = true, config.AnyPort && redirecting()
+		s.resolving, s.redirect = true, config.AnyPort && Redirecting()
 		go s.serveDNS(dns)
 	}
 	s.forwardLoopback(config.Loopback)

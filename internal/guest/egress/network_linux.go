@@ -107,8 +107,8 @@ func redirectIf(operator uint32, leadingBytes []byte) []byte {
 			number(unix.NFTA_NAT_REG_ADDR_MIN, unix.NFT_REG_1), number(unix.NFTA_NAT_REG_PROTO_MIN, unix.NFT_REG_2)))
 }
 
-// redirecting reports whether PrepareNetwork got as far as its route. Connecting a UDP socket sends nothing.
-func redirecting() bool {
+// Redirecting reports whether PrepareNetwork got as far as its route. Connecting a UDP socket sends nothing.
+func Redirecting() bool {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return false

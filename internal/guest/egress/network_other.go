@@ -8,7 +8,8 @@ import (
 	"net/netip"
 )
 
-func redirecting() bool { return false }
+// Redirecting reports whether connections are redirected to the guest, which takes Linux.
+func Redirecting() bool { return false }
 
 func originalDestination(*net.TCPConn) (netip.AddrPort, error) {
 	return netip.AddrPort{}, errors.ErrUnsupported
