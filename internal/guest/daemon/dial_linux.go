@@ -2,11 +2,8 @@ package daemon
 
 import (
 	"context"
-	"errors"
-	"io"
 	"net"
 	"net/netip"
-	"syscall"
 
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/wire"
@@ -22,20 +19,7 @@ func dial(ctx context.Context, port uint16, accept func(wire.None) *wire.Stream)
 	if err != nil {
 		return fault.New(fault.Unavailable, "nothing in the sandbox listens on port %d", port).Fix("start the server, on localhost or on all addresses")
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-
 	stream := accept(wire.None{})
-	sent := make(chan struct{})
-	go func() {
-		defer close(sent)
-		_, _ = io.Copy(conn, stream)
-		_ = conn.CloseWrite()
-	}()
-	if _, err := io.Copy(stream, conn); errors.Is(err, syscall.ECONNRESET) {
-		stream.Abort()
-	}
-	_ = stream.CloseWrite()
-	<-sent
+	stream.Relay(conn, stream)
 	return nil
 }

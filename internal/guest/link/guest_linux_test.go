@@ -210,8 +210,11 @@ func TestDialHalfCloses(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 	check(listener.Close())
-	_, err := guest.Dial(t.Context(), port)
-	wantKind(t, err, fault.Unavailable)
+	// Another test's child may hold the listener until it has called exec.
+	testenv.Eventually(t, "the port to be refused", func() bool {
+		_, err := guest.Dial(t.Context(), port)
+		return fault.Is(err, fault.Unavailable)
+	})
 }
 
 func TestRelay(t *testing.T) {
