@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -41,6 +42,9 @@ func Open(home config.Home, dir string) (*Project, error) {
 			return nil, fault.New(fault.Invalid, "%s holds your home directory, with its keys, and is not a project", resolved).Fix(chooseAnother)
 		}
 	}
+	if state, err := resolve(home.State); err == nil && state == resolved {
+		return nil, fault.New(fault.Invalid, "%s holds Airlock's own state, and is not a project", resolved).Fix(chooseAnother)
+	}
 	return &Project{Dir: resolved, home: home}, nil
 }
 
@@ -56,6 +60,17 @@ func resolve(path string) (string, error) {
 func within(dir, path string) bool {
 	relative, err := filepath.Rel(dir, path)
 	return err == nil && filepath.IsLocal(relative)
+}
+
+// ownDirs returns those of Airlock's directories, and of the others, that lie in the project.
+func (p *Project) ownDirs(others ...string) map[string]bool {
+	inside := map[string]bool{}
+	for _, dir := range append(others, p.home.Config, p.home.State, p.home.Cache) {
+		if dir, err := resolve(dir); err == nil && within(p.Dir, dir) {
+			inside[strings.TrimPrefix(filepath.ToSlash(dir[len(p.Dir):]), "/")] = true
+		}
+	}
+	return inside
 }
 
 // key names the project in Airlock's own directories.

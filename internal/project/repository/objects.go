@@ -1,0 +1,168 @@
+package repository
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	maxPacks       = 32   // then the later ones are made into one
+	maxPartCommits = 1000 // of the history of a part of a repository
+)
+
+type pack struct{ Tip, Name string }
+
+// moveTo follows the repository to a commit.
+func (m *Mirror) moveTo(ctx context.Context, head string) (err error) {
+	shallow := m.source.shallow()
+	if shallow != m.state.Shallow {
+		m.state.Shallow, m.state.History = shallow, nil
+	} else if head == m.state.Head {
+		return nil
+	}
+	m.state.Head, m.state.Base = head, head
+	if m.source.IsPart() && head != "" {
+		work, err := m.scratch()
+		if err != nil {
+			return err
+		}
+		m.state.Base, err = m.source.partHistory(ctx, work, head)
+		return err
+	}
+	return nil
+}
+
+// Sync gives the mirror the objects that its refs and index need, and takes away all others.
+func (m *Mirror) Sync(ctx context.Context) error {
+	if !m.state.objectsStale {
+		return nil
+	}
+	work, err := m.scratch()
+	if err != nil {
+		return err
+	}
+	if err := m.packHistory(ctx, work); err != nil {
+		return err
+	}
+	if err := m.packExtra(ctx, work); err != nil {
+		return err
+	}
+	if err := m.copyLargeFiles(ctx, work); err != nil {
+		return err
+	}
+	files, err := os.ReadDir(m.path(".git/objects/pack"))
+	for _, file := range files {
+		if !slices.ContainsFunc(append(m.state.History, m.state.Extra), func(p pack) bool { return strings.HasPrefix(file.Name(), "pack-"+p.Name+".") }) {
+			err = errors.Join(err, os.Remove(m.path(".git/objects/pack/"+file.Name())))
+		}
+	}
+	return err
+}
+
+// packHistory keeps the packs that lie wholly in the history of HEAD, and adds what they lack.
+// The others may hold what the user has amended away.
+func (m *Mirror) packHistory(ctx context.Context, work git) error {
+	base, kept := m.state.Base, m.state.History
+	fork := ""
+	for len(kept) > 0 && kept[len(kept)-1].Tip != base {
+		tip := kept[len(kept)-1].Tip
+		fork, _ = work.run(ctx, "merge-base", tip, base) // with no fork, or a commit gone, the pack goes
+		if fork == tip {
+			break
+		}
+		kept = kept[:len(kept)-1]
+	}
+	if len(kept) >= maxPacks {
+		kept, fork = kept[:1], ""
+	}
+	// With a pack that ends at the fork, going back and forth between two branches is cheap.
+	for _, tip := range []string{fork, base} {
+		revisions := []string{tip}
+		if len(kept) > 0 {
+			revisions = append(revisions, "^"+kept[len(kept)-1].Tip)
+		}
+		if tip == "" || slices.Contains(revisions, "^"+tip) {
+			continue
+		}
+		name, err := m.writePack(ctx, work, revisions)
+		if err != nil {
+			return err
+		}
+		kept = append(kept, pack{tip, name})
+	}
+	m.state.History = kept
+	return nil
+}
+
+func (m *Mirror) packExtra(ctx context.Context, work git) error {
+	committed := map[string]bool{}
+	if m.state.Base != "" {
+		listing, err := work.run(ctx, "ls-tree", "-r", "-z", m.state.Head+":"+m.source.prefix)
+		if err != nil && !m.source.IsPart() { // a part may be missing from HEAD
+			return err
+		}
+		for entry := range strings.SplitSeq(listing, "\x00") {
+			header, _, _ := strings.Cut(entry, "\t")
+			committed[header[strings.LastIndexByte(header, ' ')+1:]] = true
+		}
+	}
+	var wanted []string
+	for _, t := range m.Tracked {
+		if !committed[t.id] && !t.IsSubmodule() && t.flags&flagIntentToAdd == 0 {
+			wanted = append(wanted, t.id)
+		}
+	}
+	tip := digest(lines(slices.Concat(wanted, m.state.Tags)))
+	if tip == m.state.Extra.Tip {
+		return nil
+	}
+	if len(m.state.Tags) > 0 {
+		wanted = append(append(wanted, m.state.Tags...), "^"+m.state.Base)
+	}
+	var err error
+	if m.state.Extra = (pack{Tip: tip}); len(wanted) > 0 {
+		m.state.Extra.Name, err = m.writePack(ctx, work, wanted)
+	}
+	return err
+}
+
+// writePack reuses the repository's deltas and looks for no new ones. What a partial clone lacks stays out.
+func (m *Mirror) writePack(ctx context.Context, work git, revisions []string) (string, error) {
+	return work.feed(ctx, lines(revisions), "pack-objects", "--revs", "--quiet", "--delta-base-offset", "--window=0",
+		"--compression=1", "--missing=allow-any", m.path(".git/objects/pack/pack"))
+}
+
+// partHistory writes a history that holds only the project's directory, so that the rest
+// of the repository stays out of the sandbox. One head always gives the same commits.
+// It returns the last, or "" if the directory was never committed.
+func (r *Repository) partHistory(ctx context.Context, work git, head string) (string, error) {
+	const fieldsPerCommit = 4
+	log, err := work.run(ctx, "log", "-z", "--first-parent", "--reverse", "--max-count="+strconv.Itoa(maxPartCommits),
+		"--date=raw", "--format=%H%x00%an <%ae> %ad%x00%cn <%ce> %cd%x00%B", head, "--", ":(literal)"+r.prefix)
+	if err != nil || log == "" {
+		return "", err
+	}
+	commits := slices.Collect(slices.Chunk(strings.Split(strings.TrimSuffix(log, "\x00"), "\x00"), fieldsPerCommit))
+	var names []string
+	for _, commit := range commits {
+		names = append(names, commit[0]+":"+r.prefix)
+	}
+	found, err := work.feed(ctx, lines(names), "cat-file", "--batch-check=%(objectname)")
+	trees := strings.Split(found, "\n")
+	if err != nil || len(trees) != len(commits) || len(commits[len(commits)-1]) != fieldsPerCommit {
+		return "", errors.Join(fmt.Errorf("read the history of %q", r.prefix), err)
+	}
+	var script strings.Builder
+	for i, commit := range commits {
+		fmt.Fprintf(&script, "commit refs/part\nmark :1\nauthor %s\ncommitter %s\ndata %d\n%s\ndeleteall\n", commit[1], commit[2], len(commit[3]), commit[3])
+		if isObjectID(trees[i]) {
+			fmt.Fprintf(&script, "M 040000 %s \"\"\n", trees[i])
+		}
+	}
+	return work.feed(ctx, script.String()+"get-mark :1\n", "fast-import", "--quiet", "--date-format=raw-permissive")
+}
