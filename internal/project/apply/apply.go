@@ -143,8 +143,8 @@ func (tx *transaction) close() {
 	}
 }
 
-// carryOut makes the way back durable, and only then writes. It leaves the journal pending.
-func (tx *transaction) carryOut(ctx context.Context, j journal) error {
+// prepare makes the way back durable.
+func (tx *transaction) prepare(j journal) error {
 	var backups []string
 	for _, c := range j.changes {
 		if c.Old != nil && c.Old.Kind == tree.File {
@@ -157,7 +157,12 @@ func (tx *transaction) carryOut(ctx context.Context, j journal) error {
 	if err := syncPaths(backups); err != nil {
 		return err
 	}
-	err := j.write(tx.pending())
+	return j.write(tx.pending())
+}
+
+// carryOut writes all of the changes or none. If all, it leaves the journal pending.
+func (tx *transaction) carryOut(ctx context.Context, j journal) error {
+	err := tx.prepare(j)
 	if err == nil {
 		err = tx.perform(ctx, stepsOf(j.changes))
 	}

@@ -113,7 +113,7 @@ func (m *Mirror) packExtra(ctx context.Context, work git) error {
 	}
 	var wanted []string
 	for _, t := range m.Tracked {
-		if !committed[t.id] && !t.IsSubmodule() && t.flags&flagIntentToAdd == 0 {
+		if !committed[t.id] && !t.IsSubmodule() {
 			wanted = append(wanted, t.id)
 		}
 	}
