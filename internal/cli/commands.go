@@ -40,6 +40,8 @@ func (a *app) commandGroups() []commandGroup {
 			a.perUserServerCommand,
 		}},
 		{"Housekeeping", []func() *cobra.Command{
+			a.initCommand,
+			a.trustCommand,
 			a.doctorCommand,
 			a.versionCommand,
 			a.completionCommand,

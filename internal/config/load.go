@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"reflect"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -58,12 +59,25 @@ func DecodeTOML[T any](path string, text []byte, into *T) error {
 	if malformed, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := malformed.Position()
 		path += ":" + strconv.Itoa(line)
+		if key := malformed.Key(); len(key) > 0 {
+			path += ": " + strings.Join(key, ".")
+		}
 	}
 	if err != nil {
-		return fault.New(fault.Invalid, "%s: %s", path, strings.TrimPrefix(err.Error(), "toml: ")).
+		return fault.New(fault.Invalid, "%s: %s", path, withoutGoTypes(strings.TrimPrefix(err.Error(), "toml: "))).
 			Fix("correct that value; the file must be TOML in UTF-8")
 	}
 	return nil
+}
+
+// withoutGoTypes restates the decoder's message about a value of the wrong type.
+func withoutGoTypes(message string) string {
+	match := regexp.MustCompile(`^cannot decode TOML (.+) into (?:struct field \S+ of type )?(\[\]|map|string|bool|int|float)`).FindStringSubmatch(message)
+	if match == nil {
+		return message
+	}
+	wanted := map[string]string{"[]": "a list in [brackets]", "map": "a table", "string": "text in quotes", "bool": "true or false", "int": "a whole number", "float": "a number"}
+	return fmt.Sprintf("this %s should be %s", match[1], wanted[match[2]])
 }
 
 func withoutBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\ufeff")) }

@@ -89,7 +89,9 @@ func TestBadSettingsNameTheLineAndTheKey(t *testing.T) {
 	for text, want := range map[string]string{
 		"[setup]\ncomands = []":                    "airlock.toml:2: unknown key setup.comands",
 		"\n[limits]\nmemory = 'lots'":              `airlock.toml:3: limits.memory: "lots" is not a size`,
-		"[setup]\ncommands = 'npm ci'":             "airlock.toml:2: setup.commands",
+		"[setup]\ncommands = 'npm ci'":             "airlock.toml:2: setup.commands: this string should be a list in [brackets]",
+		"[env]\nPORT = 80":                         "airlock.toml:2: env.PORT: this integer should be text in quotes",
+		"[setup]\ntimeout = 600":                   "setup.timeout",
 		"[[agent.services]]\nreddy = 'x'":          "airlock.toml:2: unknown key agent.services.reddy",
 		"image = 'a'\nimage = 'b'":                 "airlock.toml:2",
 		strings.Repeat("# padding\n", maxSettings): "larger than 1m",
