@@ -122,3 +122,5 @@ func (f file) Close() error { return unix.Close(int(f)) }
 func Vanished(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
+
+func makeFIFO(path string, mode uint32) error { return unix.Mkfifo(path, mode) }

@@ -72,3 +72,5 @@ func (d dir) openFile(name string) (io.ReadCloser, error) {
 // Vanished reports whether err means that an entry was removed, or replaced by
 // one of another kind, since it was listed.
 func Vanished(err error) bool { return errors.Is(err, fs.ErrNotExist) }
+
+func makeFIFO(string, uint32) error { return errors.ErrUnsupported }
