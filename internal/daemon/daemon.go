@@ -28,6 +28,7 @@ type Stamp struct {
 	Pid      int    `json:"pid"`
 	OnDemand bool   `json:"on_demand"`
 	Program  string `json:"program"`
+	Inode    uint64 `json:"inode"`    // the program's, which cannot be written to while it runs
 	Built    int64  `json:"built"`    // the program's modification time
 	Settings int64  `json:"settings"` // that of the settings file; 0 if there is none
 }
@@ -42,25 +43,29 @@ func ReadStamp(home config.Home) (stamp Stamp, err error) {
 }
 
 func ownStamp(home config.Home) Stamp {
-	program, _ := os.Executable() // without it nothing is ever out of date
-	return Stamp{Pid: os.Getpid(), Program: program, Built: modified(program), Settings: modified(home.ConfigFile())}
-}
-
-func modified(path string) int64 {
-	info, err := os.Stat(path)
-	if err != nil {
-		return 0
+	stamp := Stamp{Pid: os.Getpid()}
+	stamp.Program, _ = os.Executable() // without it nothing is ever out of date
+	if info, err := os.Stat(stamp.Program); err == nil {
+		stamp.Inode, stamp.Built = inode(info), info.ModTime().UnixNano()
 	}
-	return info.ModTime().UnixNano()
+	if info, err := os.Stat(home.ConfigFile()); err == nil {
+		stamp.Settings = info.ModTime().UnixNano()
+	}
+	return stamp
 }
 
 // givesWayTo reports whether a server should be replaced by the given program.
 // An older program at another path leaves it be, so two installations do not take turns.
 func (s Stamp) givesWayTo(other Stamp) bool {
-	if !s.OnDemand || other.Built == 0 {
+	switch {
+	case !s.OnDemand || other.Built == 0:
 		return false
+	case other.Settings != s.Settings:
+		return true
+	case other.Program == s.Program:
+		return other.Inode != s.Inode
 	}
-	return other.Built > s.Built || (other.Program == s.Program && other.Built != s.Built) || other.Settings != s.Settings
+	return other.Built > s.Built
 }
 
 // startReport is the one line that a starting server writes to its stdout.

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"net"
+	"os"
 
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -20,5 +21,7 @@ func IsDown(error) bool { return false }
 
 // WaitForExit fails with ErrNoServer.
 func WaitForExit(context.Context, config.Home, int) error { return ErrNoServer }
+
+func inode(os.FileInfo) uint64 { return 0 }
 
 func (d *Dialer) start(context.Context, bool) (net.Conn, error) { return nil, ErrNoServer }

@@ -29,7 +29,7 @@ const (
 var inherited = []string{
 	"HOME", "USER", "LOGNAME", "TMPDIR", "XDG_", "DBUS_SESSION_BUS_ADDRESS",
 	"SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy",
-	"AIRLOCK_GUEST", "DOCKER_", "KUBECONFIG",
+	"DOCKER_", "KUBECONFIG",
 }
 
 // start starts a server, unless another client has. With replace, it first retires one that is out of date.
@@ -101,6 +101,8 @@ func (d *Dialer) spawn(ctx context.Context) error {
 	}
 	return nil
 }
+
+func inode(info os.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino }
 
 func (d *Dialer) environment() []string {
 	// A relative entry of PATH would mean another directory to the server.

@@ -1,0 +1,175 @@
+//go:build linux
+
+// Package servers tests the per-user server, and `airlock serve` as its operator and its users see it.
+package servers
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/e2e"
+	"github.com/airlock-run/airlock/internal/testenv"
+)
+
+func TestAsOrdinaryUser(t *testing.T) {
+	t.Parallel()
+	e2e.AsUser(t, "TestRacingCommandsStartOneServerInALongPath", "TestNewerBuildTakesOver", "TestRemoteOverTLS")
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// counter prints numbers until the file stop exists, then "end N", and exits with 9.
+var counter = []string{"sh", "-c", `i=0; until [ -e /tmp/stop ]; do i=$((i+1)); echo $i; sleep 0.005; done; read -r word; echo "$word $i"; exit 9`}
+
+// wantEachLineOnce ends a counter, through the session and its stdin, and checks all that it printed.
+func wantEachLineOnce(t *testing.T, h *e2e.Home, p *e2e.Process) {
+	t.Helper()
+	h.Shell("s", "touch /tmp/stop")
+	p.Type("end\n")
+	got := p.Wait()
+	var want strings.Builder
+	count := strings.Count(got.Stdout, "\n") - 1
+	for i := range count {
+		fmt.Fprintln(&want, i+1)
+	}
+	fmt.Fprintln(&want, "end", count)
+	if got != (e2e.Result{Stdout: want.String(), Code: 9}) {
+		t.Errorf("want each line once and exit 9, got %s", got)
+	}
+}
+
+func startCounter(h *e2e.Home) *e2e.Process {
+	h.OK("create", "--empty", "--name", "s")
+	p := h.Start(append([]string{"exec", "s", "--"}, counter...)...)
+	p.Await("3\n")
+	return p
+}
+
+func TestRacingCommandsStartOneServerInALongPath(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	h.Dir = filepath.Join(h.Dir, strings.Repeat("a long name ", 12))
+	var racers []*e2e.Process
+	for range 8 {
+		racers = append(racers, h.Start("run", "--empty", "--", "echo", "ok"))
+	}
+	for _, racer := range racers {
+		if got := racer.Wait(); got.Code != 0 || got.Stdout != "ok\n" {
+			t.Error(got)
+		}
+	}
+	if log := string(must(os.ReadFile(filepath.Join(h.Dir, "server.log")))); strings.Count(log, "server started") != 1 {
+		t.Errorf("want one start:\n%s", log)
+	}
+	if mode := must(os.Stat(filepath.Join(h.Dir, "airlock.sock"))).Mode().Perm(); mode != 0o600 {
+		t.Errorf("the socket has mode %o", mode)
+	}
+}
+
+func TestNewerBuildTakesOver(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	p := startCounter(h)
+	before := h.ServerPid()
+
+	newer := h.For(t)
+	must(exec.Command("cp", h.Program, testenv.Guest(t), h.Path("")).Output())
+	newer.Program = h.Path("airlock")
+	check(os.Chtimes(newer.Program, time.Time{}, time.Now().Add(time.Hour)))
+	newer.OK("ls")
+	after := h.ServerPid()
+	if program := must(os.Readlink(fmt.Sprintf("/proc/%d/exe", after))); after == before || program != newer.Program {
+		t.Fatalf("the server is still %s", program)
+	}
+	wantEachLineOnce(t, h, p)
+	if h.ServerPid() != after {
+		t.Error("the older build took over again")
+	}
+}
+
+func TestChangedSettingsApplyButInterruptNoSetup(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	setup := h.Start("create", "--empty", "--setup", "echo ready; sleep 600")
+	setup.Await("ready")
+	before := h.ServerPid()
+	h.Configure("[profiles.fresh]\n")
+	if sessions := e2e.JSON[[]api.Session](h, "ls"); h.ServerPid() != before || sessions[0].State != api.StateSetup {
+		t.Fatalf("the server left in the middle of %+v", sessions)
+	}
+	setup.Signal(syscall.SIGINT)
+	setup.Wait()
+	testenv.Eventually(t, "the new profile", func() bool { return h.Run("run", "--empty", "--profile", "fresh", "--", "true").Code == 0 })
+}
+
+func TestOutputResumesAfterTheServerIsKilled(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	p := startCounter(h)
+	h.KillServer()
+	wantEachLineOnce(t, h, p)
+}
+
+func TestStartUpErrorsReachTheUser(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	for settings, cause := range map[string]string{"[pool]\nidel = '1s'": "config.toml:2: unknown key pool.idel", "providers = []": "providers", "[requests]\nrate = 0": "requests.rate"} {
+		h.Configure(settings)
+		h.Fails(api.ExitAirlock, []string{"ls"}, cause, "fix: ")
+		h.Fails(api.ExitAirlock, []string{"serve", "--listen", "127.0.0.1:0"}, cause, "fix: ")
+	}
+	h.Configure("")
+
+	check(os.Chmod(h.Dir, 0o777))
+	h.Fails(api.ExitAirlock, []string{"ls"}, "every user may write")
+	check(os.Chmod(h.Dir, 0o700))
+
+	h.Fails(api.ExitAirlock, []string{"serve", "--tls-cert", "absent.pem"}, "--tls-key")
+	busy := e2e.New(t).Serve()
+	h.Fails(api.ExitAirlock, []string{"serve", "--listen", strings.TrimPrefix(busy.URL, "http://")}, "address already in use")
+}
+
+func TestServerLeavesWhenIdleOrStopped(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	h.OK("stop")
+	if _, err := os.Stat(h.Dir); err == nil {
+		t.Error("stop made a home")
+	}
+	h.Configure("linger = '1ms'")
+	h.OK("create", "--empty", "--name", "s")
+	h.OK("exec", "s", "--detach", "--", "sleep", "600")
+	first := h.ServerPid()
+	time.Sleep(2500 * time.Millisecond) // two of the server's looks at whether it is idle
+	if h.ServerPid() != first {
+		t.Fatal("the server left a running command")
+	}
+
+	h.OK("stop")
+	if leaks := h.Leaks(); h.ServerPid() != 0 || len(leaks) > 0 {
+		t.Errorf("after stop the server is %d, and left are %q", h.ServerPid(), leaks)
+	}
+	if state := e2e.JSON[api.Session](h, "status", "s").State; state != api.StateParked {
+		t.Errorf("the session is %s", state)
+	}
+	testenv.Eventually(t, "the idle server to leave", func() bool {
+		_, err := os.Stat(filepath.Join(h.Dir, "airlock.sock"))
+		return err != nil
+	})
+}
