@@ -1,0 +1,371 @@
+//go:build linux
+
+package image
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/compression"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/image/imagetest"
+	"github.com/airlock-run/airlock/internal/imageref"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// testRegistry wants a password, which the test's Docker configuration holds.
+type testRegistry struct {
+	host, config string
+	requests     atomic.Int64
+	downloads    sync.Map // digest to *atomic.Int64
+	// intercept, if set, answers downloads of layers and configurations in the registry's place.
+	intercept atomic.Pointer[func(http.ResponseWriter, *http.Request) bool]
+}
+
+func newRegistry(t *testing.T) *testRegistry {
+	r := &testRegistry{config: filepath.Join(t.TempDir(), "config.json")}
+	real := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		r.requests.Add(1)
+		if user, password, _ := request.BasicAuth(); user != "ada" || password != "sesame" {
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		if request.Method == http.MethodGet && strings.Contains(request.URL.Path, "/blobs/") {
+			r.counter(filepath.Base(request.URL.Path)).Add(1)
+			if intercept := r.intercept.Load(); intercept != nil && (*intercept)(w, request) {
+				return
+			}
+		}
+		real.ServeHTTP(w, request)
+	}))
+	t.Cleanup(server.Close)
+	r.host = server.Listener.Addr().String()
+	t.Setenv("DOCKER_CONFIG", filepath.Dir(r.config))
+	check(t, os.WriteFile(r.config, fmt.Appendf(nil, `{"auths":{%q:{"auth":%q}}}`, r.host, base64.StdEncoding.EncodeToString([]byte("ada:sesame"))), 0o600))
+	return r
+}
+
+func (r *testRegistry) counter(digest string) *atomic.Int64 {
+	counter, _ := r.downloads.LoadOrStore(digest, new(atomic.Int64))
+	return counter.(*atomic.Int64)
+}
+
+func (r *testRegistry) push(t *testing.T, repository string, pushed remote.Taggable) imageref.Ref {
+	text := r.host + "/" + repository
+	check(t, remote.Push(must(name.ParseReference(text)), pushed, remote.WithAuth(&authn.Basic{Username: "ada", Password: "sesame"})))
+	return must(imageref.Parse(text))
+}
+
+func (r *testRegistry) onDownload(layer v1.Layer, answer http.HandlerFunc) {
+	r.intercept.Store(new(func(w http.ResponseWriter, request *http.Request) bool {
+		match := strings.HasSuffix(request.URL.Path, must(layer.Digest()).Hex)
+		if match {
+			answer(w, request)
+		}
+		return match
+	}))
+}
+
+func compressed(t *testing.T, how compression.Compression, entries ...imagetest.Entry) v1.Layer {
+	archive := imagetest.Tar(t, entries...)
+	return must(tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }, tarball.WithCompression(how)))
+}
+
+func fileLayer(t *testing.T, name string) v1.Layer {
+	return compressed(t, compression.GZip, imagetest.File(name, 0o644, name))
+}
+
+func build(t *testing.T, layers ...v1.Layer) v1.Image {
+	return imagetest.Build(t, v1.Config{Env: []string{"A=b"}}, layers...)
+}
+
+func openStore(t testing.TB, options Options) *Store {
+	if options.Dir == "" {
+		options.Dir = filepath.Join(t.TempDir(), "images")
+	}
+	s := must(Open(options))
+	t.Cleanup(s.Close)
+	return s
+}
+
+func wantTop(t *testing.T, s *Store, ref imageref.Ref, file string) Image {
+	t.Helper()
+	img, err := s.Resolve(t.Context(), ref, nil)
+	check(t, err)
+	if content, err := os.ReadFile(filepath.Join(img.Layers[0], file)); string(content) != file {
+		t.Fatalf("top layer of %s: %q, %v", ref, content, err)
+	}
+	return img
+}
+
+func wantFault(t *testing.T, s *Store, ref imageref.Ref, kind fault.Kind, text string) {
+	t.Helper()
+	if _, err := s.Resolve(t.Context(), ref, nil); !fault.Is(err, kind) || !strings.Contains(fault.Describe(err), text) {
+		t.Fatalf("resolve %s: got %v; want %s with %q", ref, err, kind, text)
+	}
+}
+
+func wantOnDisk(t *testing.T, s *Store, layers int) {
+	t.Helper()
+	kept, _ := os.ReadDir(filepath.Join(s.options.Dir, layersDir))
+	scratch, _ := os.ReadDir(filepath.Join(s.options.Dir, scratchDir))
+	if len(kept) != layers || len(scratch) != 0 {
+		t.Fatalf("%d layers and %d scratch directories; want %d and 0", len(kept), len(scratch), layers)
+	}
+}
+
+func TestReadyImageNeedsNoNetworkEvenAfterARestart(t *testing.T) {
+	r, s := newRegistry(t), openStore(t, Options{})
+	base := fileLayer(t, "base")
+	pushed := build(t, base, compressed(t, compression.ZStd, imagetest.File("zstd", 0o644, "zstd")), base, fileLayer(t, "top"))
+	ref := r.push(t, "app:1", pushed)
+	img := wantTop(t, s, ref, "top")
+	if img.ID != must(pushed.ConfigName()).String() || len(img.Layers) != 3 || img.Env[0] != "A=b" || string(must(os.ReadFile(img.Layers[2]+"/zstd"))) != "zstd" {
+		t.Errorf("got %+v", img)
+	}
+	before := r.requests.Load()
+	wantTop(t, s, ref, "top")
+	wantTop(t, openStore(t, s.options), ref, "top")
+	if r.requests.Load() != before {
+		t.Error("a ready image was asked for again")
+	}
+}
+
+func TestTagMovesOnlyOnPullAndDigestNever(t *testing.T) {
+	r, s := newRegistry(t), openStore(t, Options{})
+	first := build(t, fileLayer(t, "one"))
+	ref := r.push(t, "app", first)
+	old := wantTop(t, s, ref, "one")
+	r.push(t, "app", build(t, fileLayer(t, "two")))
+	wantTop(t, s, ref, "one")
+	must(s.Pull(t.Context(), ref, nil))
+	wantTop(t, s, ref, "two")
+	must(s.Get(old.ID))
+	wantTop(t, s, must(imageref.Parse(ref.String()+"@"+must(first.Digest()).String())), "one")
+	wantFault(t, s, must(imageref.Parse(r.host+"/app:none")), fault.NotFound, "does not exist")
+}
+
+func TestCredentialHelper(t *testing.T) {
+	r, s := newRegistry(t), openStore(t, Options{})
+	ref := r.push(t, "private", build(t, fileLayer(t, "private")))
+	check(t, os.WriteFile(r.config, []byte(`{}`), 0o600))
+	wantFault(t, s, ref, fault.Denied, "docker login "+r.host)
+	check(t, os.WriteFile(r.config, []byte(`{"credsStore":"test"}`), 0o600))
+	wantFault(t, s, ref, fault.Unavailable, "credential helper")
+	bin := t.TempDir()
+	check(t, os.WriteFile(bin+"/docker-credential-test", []byte("#!/bin/sh\necho '{\"Username\":\"ada\",\"Secret\":\"sesame\"}'\n"), 0o755))
+	t.Setenv("PATH", bin)
+	wantTop(t, s, ref, "private")
+}
+
+func TestPlatformChoice(t *testing.T) {
+	r, s := newRegistry(t), openStore(t, Options{})
+	variant := func(arch string) mutate.IndexAddendum {
+		config := must(build(t, fileLayer(t, arch)).ConfigFile()).DeepCopy()
+		config.Architecture = arch
+		return mutate.IndexAddendum{Add: must(mutate.ConfigFile(build(t, fileLayer(t, arch)), config)), Descriptor: v1.Descriptor{Platform: config.Platform()}}
+	}
+	wantTop(t, s, r.push(t, "both", mutate.AppendManifests(empty.Index, variant("mips"), variant(runtime.GOARCH))), runtime.GOARCH)
+	wantFault(t, s, r.push(t, "index", mutate.AppendManifests(empty.Index, variant("mips"))), fault.Unsupported, "linux/mips")
+	wantFault(t, s, r.push(t, "single", variant("mips").Add.(v1.Image)), fault.Unsupported, "linux/mips")
+}
+
+func TestConcurrentPullsDownloadEachLayerOnce(t *testing.T) {
+	r, s := newRegistry(t), openStore(t, Options{})
+	base, top := fileLayer(t, "base"), fileLayer(t, "top")
+	refs := []imageref.Ref{r.push(t, "one", build(t, base)), r.push(t, "two", build(t, base, top))}
+	var pulls sync.WaitGroup
+	for i := range 16 {
+		pulls.Go(func() {
+			if _, err := s.Resolve(t.Context(), refs[i%2], nil); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	pulls.Wait()
+	for _, layer := range []v1.Layer{base, top} {
+		if count := r.counter(must(layer.Digest()).String()).Load(); count != 1 {
+			t.Errorf("a layer was downloaded %d times", count)
+		}
+	}
+	wantOnDisk(t, s, 2)
+}
+
+func TestPullOutlivesTheCallerThatStartedIt(t *testing.T) {
+	r, s := newRegistry(t), openStore(t, Options{})
+	layer := fileLayer(t, "slow")
+	ref := r.push(t, "app", build(t, layer))
+	joined, left := make(chan struct{}), make(chan struct{})
+	r.onDownload(layer, func(w http.ResponseWriter, _ *http.Request) {
+		<-left
+		_, _ = io.Copy(w, must(layer.Compressed()))
+	})
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		defer close(left)
+		_, _ = s.Resolve(ctx, ref, func(string) { close(joined) })
+	}()
+	<-joined
+	_, err := s.Resolve(t.Context(), ref, func(string) { cancel() })
+	check(t, err)
+}
+
+func TestInterruptedPullLeavesNothing(t *testing.T) {
+	r, s := newRegistry(t), openStore(t, Options{})
+	layer := imagetest.Layer(t, imagetest.File("a", 0o644, "a"), imagetest.File("b", 0o644, strings.Repeat("b", 1<<20)))
+	ref := r.push(t, "app", build(t, layer))
+	ctx, cancel := context.WithCancel(t.Context())
+	r.onDownload(layer, func(w http.ResponseWriter, request *http.Request) {
+		w.Header().Set("Content-Length", fmt.Sprint(must(layer.Size())))
+		_, _ = io.CopyN(w, must(layer.Compressed()), 1<<19)
+		cancel()
+		<-request.Context().Done()
+	})
+	if _, err := s.Resolve(ctx, ref, nil); err == nil {
+		t.Fatal("the pull succeeded")
+	}
+	s.Close()
+	wantOnDisk(t, s, 0)
+
+	// A crash can leave a layer in place whose data never reached the disk.
+	check(t, os.MkdirAll(s.layerDir(must(layer.DiffID()).Hex)+"/a", 0o755))
+	check(t, os.MkdirAll(s.scratchPath(), 0o755))
+	r.intercept.Store(nil)
+	s = openStore(t, s.options)
+	wantTop(t, s, ref, "a")
+	wantOnDisk(t, s, 1)
+}
+
+func TestCorruptLayerIsRefused(t *testing.T) {
+	r, s := newRegistry(t), openStore(t, Options{})
+	layer, swapped := imagetest.Layer(t, imagetest.File("good", 0o644, "good")), imagetest.Layer(t, imagetest.File("evil", 0o644, "evil"))
+	ref := r.push(t, "app", build(t, layer))
+	r.onDownload(layer, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, must(swapped.Compressed())) })
+	wantFault(t, s, ref, fault.Unavailable, "checksum")
+
+	// An image that claims another's layer must not plant its own content under that digest.
+	config := must(build(t, layer).ConfigFile())
+	wantFault(t, s, r.push(t, "liar", must(mutate.ConfigFile(build(t, swapped), config))), fault.Invalid, "corrupt")
+	wantOnDisk(t, s, 0)
+	r.intercept.Store(nil)
+	wantTop(t, s, ref, "good")
+}
+
+func TestLocalImages(t *testing.T) {
+	s := openStore(t, Options{})
+	archive := must(imageref.Parse(imagetest.Save(t, build(t, fileLayer(t, "saved")))))
+	wantTop(t, s, archive, "saved")
+	check(t, os.Rename(must(imageref.Parse(imagetest.Save(t, build(t, fileLayer(t, "x"), fileLayer(t, "rebuilt"))))).Path, archive.Path))
+	wantTop(t, s, archive, "rebuilt")
+	check(t, os.WriteFile(archive.Path, []byte("not an archive"), 0o600))
+	wantFault(t, s, archive, fault.Invalid, "docker save")
+
+	dir := must(layout.Write(t.TempDir(), empty.Index))
+	ref := func(suffix string) imageref.Ref { return must(imageref.Parse("oci:" + string(dir) + suffix)) }
+	for _, tag := range []string{"one", "two"} {
+		check(t, dir.AppendImage(build(t, fileLayer(t, tag)), layout.WithAnnotations(map[string]string{layoutNameKey: tag})))
+		wantTop(t, s, ref(":"+tag), tag)
+		if tag == "one" {
+			wantTop(t, s, ref(""), tag)
+		}
+	}
+	wantFault(t, s, ref(""), fault.Invalid, "add :NAME")
+	wantFault(t, s, ref(":three"), fault.NotFound, `["one" "two"]`)
+	wantFault(t, s, ref("/missing"), fault.NotFound, "check the path")
+}
+
+func TestRemoveAndCapSpareWhatIsNeeded(t *testing.T) {
+	var needed []string
+	r := newRegistry(t)
+	s := openStore(t, Options{MaxTotal: 1, InUse: func(context.Context) ([]string, error) { return needed, nil }})
+	base := fileLayer(t, "base")
+	pull := func(name string) Image {
+		return wantTop(t, s, r.push(t, name, build(t, base, fileLayer(t, name))), name)
+	}
+	parked, idle, recent := pull("parked"), pull("idle"), pull("recent")
+	needed = []string{parked.ID}
+	for _, old := range []Image{parked, idle} {
+		s.index.Images[old.ID].Used = time.Now().Add(-time.Hour)
+	}
+	pull("fresh")
+	if _, err := s.Get(idle.ID); !fault.Is(err, fault.NotFound) {
+		t.Errorf("the idle image outlived the cap: %v", err)
+	}
+	wantOnDisk(t, s, 4)
+
+	if err := s.Remove(t.Context(), r.host+"/parked"); !fault.Is(err, fault.Conflict) {
+		t.Errorf("removing a needed image: %v", err)
+	}
+	wantTop(t, s, r.push(t, "alias", build(t, base, fileLayer(t, "parked"))), "parked")
+	check(t, s.Remove(t.Context(), r.host+"/alias"))
+	check(t, s.Remove(t.Context(), recent.ID[7:19]))
+	check(t, s.Remove(t.Context(), r.host+"/fresh"))
+	if err := s.Remove(t.Context(), r.host+"/fresh"); !fault.Is(err, fault.NotFound) {
+		t.Errorf("removing twice: %v", err)
+	}
+	wantOnDisk(t, s, 2)
+	left := must(openStore(t, s.options).List(t.Context()))
+	if len(left) != 1 || !left[0].InUse || left[0].Size == 0 || fmt.Sprint(left[0].Names) != "["+r.host+"/parked:latest]" {
+		t.Errorf("left: %+v", left)
+	}
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func TestPlainHTTPOnlyWhereListed(t *testing.T) {
+	guard := tlsOnly{roundTripFunc(func(*http.Request) (*http.Response, error) { return nil, nil }), []string{"listed.test:5000"}}
+	for url, allowed := range map[string]bool{"https://a.test": true, "http://127.0.0.1:1": true, "http://listed.test:5000": true, "http://listed.test": false, "http://10.0.0.1": false} {
+		if _, err := guard.RoundTrip(httptest.NewRequest(http.MethodGet, url, nil)); (err == nil) != allowed {
+			t.Errorf("%s: %v", url, err)
+		}
+	}
+}
+
+func BenchmarkResolveReady(b *testing.B) {
+	s, ref := openStore(b, Options{}), must(imageref.Parse(imagetest.Busybox(b)))
+	must(s.Resolve(b.Context(), ref, nil))
+	for b.Loop() {
+		must(s.Resolve(b.Context(), ref, nil))
+	}
+}
