@@ -29,6 +29,8 @@ type record struct {
 	Exported exported       `json:"exported,omitzero"`
 	Files    files          `json:"files,omitzero"`
 
+	Notes map[string]json.RawMessage `json:"notes,omitempty"` // see Note
+
 	Reason   string       `json:"reason,omitempty"`
 	Removing bool         `json:"removing,omitempty"` // removal failed halfway, and the sweep retries it
 	Timings  []api.Timing `json:"timings,omitempty"`

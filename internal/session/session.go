@@ -24,6 +24,8 @@ type Session struct {
 	turn   chan struct{} // held through each change of sandbox or volume; see lock
 	saving sync.Mutex    // keeps commits in the order of the changes that they hold
 
+	locals sync.Map // see Local
+
 	mu        sync.Mutex
 	state     api.State
 	rec       record

@@ -93,7 +93,7 @@ func (s *Session) watchRunning(ctx context.Context, b *box) error {
 	defer cancel()
 	processes, err := b.Guest.Processes(ctx)
 	for _, process := range processes {
-		if process.Exit == nil && !strings.HasPrefix(process.Tag, serviceTag) {
+		if process.Exit == nil && !strings.HasPrefix(process.Tag, serviceTag) && !strings.HasPrefix(process.Tag, HelperTag) {
 			s.watch(b, process.ID, s.beginCommand())
 		}
 	}

@@ -1,0 +1,54 @@
+package session
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+)
+
+// HelperTag starts the tag of a process that a higher layer keeps in the sandbox, such
+// as an interpreter. Started through a Lease, it does not keep the session from being idle.
+const HelperTag = "helper-"
+
+// Busy shows the session as running until end is called, for work that a helper does.
+func (s *Session) Busy() (end func()) { return s.beginCommand() }
+
+// Local returns the session's one value of type T, which starts as zero. It lets a
+// higher layer keep state in memory for just as long as the session is there.
+func Local[T any](s *Session) *T {
+	value, ok := s.locals.Load((*T)(nil))
+	if !ok {
+		value, _ = s.locals.LoadOrStore((*T)(nil), new(T))
+	}
+	return value.(*T)
+}
+
+// Note names a value that a higher layer stores with a session. The JSON of T is a stored format.
+type Note[T any] string
+
+// Get returns the session's note, or zero if it has none.
+func (n Note[T]) Get(s *Session) (value T, err error) {
+	_, rec := s.view()
+	if encoded, ok := rec.Notes[string(n)]; ok {
+		if err := json.Unmarshal(encoded, &value); err != nil {
+			return value, fmt.Errorf("read the %s of session %s: %w", string(n), s.id, err)
+		}
+	}
+	return value, nil
+}
+
+// Set replaces the session's note, and returns once that is durable.
+func (n Note[T]) Set(ctx context.Context, s *Session, value T) error {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	s.update(func() {
+		notes := map[string]json.RawMessage{}
+		maps.Copy(notes, s.rec.Notes)
+		notes[string(n)] = encoded
+		s.rec.Notes = notes
+	})
+	return s.save(ctx)
+}
