@@ -16,6 +16,7 @@ import (
 
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/boot"
+	"github.com/airlock-run/airlock/internal/image"
 	"github.com/airlock-run/airlock/internal/imageref"
 	"github.com/airlock-run/airlock/internal/provider"
 	"github.com/airlock-run/airlock/internal/provider/native/baselayer"
@@ -27,6 +28,8 @@ const (
 	useAnImage = "use an OCI image, such as --image debian:stable"
 )
 
+var errNoStore = fault.New(fault.Unsupported, "this server has only the host image")
+
 // ResolveImage implements provider.Provider.
 func (p *Provider) ResolveImage(ctx context.Context, text string, status func(string)) (provider.Image, error) {
 	ref, err := imageref.Parse(text)
@@ -36,7 +39,19 @@ func (p *Provider) ResolveImage(ctx context.Context, text string, status func(st
 	if ref.Kind == imageref.Host {
 		return provider.Image{ID: hostImage, Env: []string{hostPath}, Host: true, NoRoot: p.noHostRoot()}, nil
 	}
-	return provider.Image{}, fault.New(fault.Unsupported, "this provider has no image store")
+	if p.images == nil {
+		return provider.Image{}, errNoStore
+	}
+	resolved, err := p.images.Resolve(ctx, ref, status)
+	return provider.Image{ID: resolved.ID, Env: resolved.Env}, err
+}
+
+// ImageIDs returns the owners that unpacked images must have for this server's sandboxes.
+func ImageIDs() image.IDRange {
+	if shift := currentIdentity().shift; shift != 0 {
+		return image.IDRange{Base: shift, Count: hostIDs}
+	}
+	return image.IDRange{}
 }
 
 // whyNoHostRoot says what keeps root from installing packages over the host image, if anything does.
@@ -60,15 +75,23 @@ func (p *Provider) whyNoHostRoot() string {
 
 // findImage finds the image's layers, and the base layer that goes over them.
 func (l *launch) findImage() (err error) {
-	image, stamp := l.spec.Image, ""
-	if image.Host {
-		if l.spec.Root && l.noHostRoot() != "" {
-			return fault.New(fault.Unsupported, "%s", l.noHostRoot())
-		}
+	stamp := ""
+	switch {
+	case l.spec.Image.Host && l.spec.Root && l.noHostRoot() != "":
+		return fault.New(fault.Unsupported, "%s", l.noHostRoot())
+	case l.spec.Image.Host:
 		stamp = baselayer.HostStamp()
+	case l.images == nil:
+		return errNoStore
+	default:
+		stored, err := l.images.Get(l.spec.Image.ID)
+		if err != nil {
+			return err
+		}
+		l.image = stored.Layers
 	}
 	// A base is never synced, so it is good only until the machine restarts.
-	key := sha256.Sum256(fmt.Appendln(nil, baselayer.Version, l.bootID, l.ids.shift, image.ID, stamp))
+	key := sha256.Sum256(fmt.Appendln(nil, baselayer.Version, l.bootID, l.ids.shift, l.spec.Image.ID, stamp))
 	name := hex.EncodeToString(key[:12])
 	l.base = filepath.Join(l.Provider.dir, basesDir, name)
 	if _, err := os.Lstat(l.base); err == nil {

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/image"
 	"github.com/airlock-run/airlock/internal/provider"
 	"github.com/airlock-run/airlock/internal/provider/native/cgroup"
 	"github.com/airlock-run/airlock/internal/provider/native/trash"
@@ -36,6 +37,8 @@ type Options struct {
 	Dir          string // the provider's own; created if missing
 	Installation string
 	Guest        string // the path of airlock-guest
+	// Images must have been opened with ImageIDs. Without it there is only the host image.
+	Images *image.Store
 	// Private lists Airlock's other state, config and socket directories. Like Dir, no sandbox may see them.
 	Private []string
 }
@@ -45,6 +48,7 @@ type Provider struct {
 	dir     string
 	prefix  string
 	private []string
+	images  *image.Store
 	ids     identity
 	bootID  string
 	cgroups func() *cgroup.Host
@@ -88,6 +92,7 @@ func New(options Options) (*Provider, error) {
 		dir:       dir,
 		prefix:    provider.NamePrefix(options.Installation),
 		private:   []string{dir},
+		images:    options.Images,
 		ids:       currentIdentity(),
 		bootID:    strings.TrimSpace(string(bootID)),
 		trash:     trash.Open(filepath.Join(dir, trashDir)),
