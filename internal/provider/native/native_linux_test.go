@@ -1,16 +1,23 @@
 package native_test
 
 import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/image"
 	"github.com/airlock-run/airlock/internal/image/imagetest"
 	"github.com/airlock-run/airlock/internal/provider"
 	"github.com/airlock-run/airlock/internal/provider/native"
+	"github.com/airlock-run/airlock/internal/provider/native/cgroup"
 	"github.com/airlock-run/airlock/internal/provider/providertest"
 	"github.com/airlock-run/airlock/internal/testenv"
 )
@@ -72,5 +79,65 @@ func TestConformanceOnBusybox(t *testing.T) {
 
 func TestAsOrdinaryUser(t *testing.T) {
 	t.Parallel()
-	testenv.RerunAsUser(t, []string{testenv.Guest(t)}, "TestConformanceOnHost", "TestConformanceOnBusybox")
+	testenv.RerunAsUser(t, []string{testenv.Guest(t)}, "TestConformanceOnHost", "TestConformanceOnBusybox", "TestGuestIsConfinedOnEveryThread",
+		"TestSandboxOutlivesAKilledServer", "TestNothingIsLeft", "TestHostImage", "TestMounts", "TestMountsThatAreRefused",
+		"TestBareImage", "TestHostileImage", "TestWorkdirOfTheImage", "TestRootInstallsAPackage", "TestCommitWithoutRoot", "TestUnderAContainersSeccomp")
+}
+
+func TestAsOrdinaryUserWithCgroups(t *testing.T) {
+	t.Parallel()
+	if os.Getenv(childVariable) != "" {
+		testenv.RerunAsUser(t, []string{testenv.Guest(t)}, "TestControlsAreTruthful", "TestConformanceOnBusybox", "TestNothingIsLeft")
+		return
+	}
+	testenv.Root(t)
+	name := "airlock-test-" + rand.Text()
+	group := cgroup.Detect(name).Group(name)
+	if group.Unified || group.Dirs["memory"] == "" {
+		testenv.Missing(t, "cgroup v1")
+	}
+	defer func() { check(t, group.Remove(context.Background())) }()
+	for _, dir := range group.Dirs {
+		check(t, errors.Join(os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o777), os.Chmod(filepath.Join(dir, "tasks"), 0o666)))
+	}
+	var output bytes.Buffer
+	cmd := child(t, "delegated")
+	cmd.Stdout, cmd.Stderr = &output, &output
+	check(t, group.Start(cmd.SysProcAttr, cmd.Start))
+	if err := cmd.Wait(); err != nil {
+		t.Fatalf("%v\n%s", err, &output)
+	}
+}
+
+func TestControlsAreTruthful(t *testing.T) {
+	t.Parallel()
+	f := newMachine(t).fixture(t, "")
+	spec := f.Spec(t)
+	spec.Limits.Memory, spec.Limits.Pids = 100<<20, 100
+	s := f.Start(t, spec)
+	shown := s.Output(t, providertest.Shell(`cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes pids.max pids/pids.max 2>/dev/null || true`))
+	enforced := f.Control(api.ControlMemory) == api.Enforced && f.Control(api.ControlPids) == api.Enforced
+	if enforced != (shown == "104857600\n116") || !enforced && os.Getenv(childVariable) == "delegated" {
+		t.Fatalf("the sandbox sees the limits %q, and the controls are %+v", shown, f.Offers.Controls)
+	}
+	if !enforced {
+		return
+	}
+	s.Want(t, `cd /sys/fs/cgroup; test "$(cat memory.swap.max 2>/dev/null)" = 0 || test "$(cat memory/memory.memsw.limit_in_bytes)" = 104857600`, "")
+	status, err := f.Inspect(t.Context(), spec.Name)
+	if usage := status.Usage; err != nil || usage.MemoryBytes <= 0 || usage.Pids == 0 || usage.CPUSeconds <= 0 {
+		t.Errorf("Inspect = %+v, %v", status, err)
+	}
+}
+
+// childVariable tells a test that it runs in a process of its own, and for what.
+const childVariable = "AIRLOCK_NATIVE_TEST_CHILD"
+
+// child returns a command that runs the calling test again.
+func child(t *testing.T, role string) *exec.Cmd {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run", "^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), childVariable+"="+role, "AIRLOCK_TEST_BIN="+filepath.Dir(testenv.Guest(t)))
+	cmd.SysProcAttr = &syscall.SysProcAttr{}
+	return cmd
 }

@@ -1,0 +1,42 @@
+package baselayer
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+)
+
+func TestAccountsJoinTheImagesOwn(t *testing.T) {
+	got := withAccounts("root:own\r\nnode:1000\r\n\r\nuser:500\r\nnobody:own", "root:ours", "user:1000", "nobody:ours")
+	if want := "root:own\nuser:1000\nnode:1000\nnobody:own\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestHidePrivate(t *testing.T) {
+	host, dir := t.TempDir(), filepath.Join(t.TempDir(), "mask")
+	for name, mode := range map[string]fs.FileMode{"bin/tool": 0o755, "share/app/key": 0o640, "closed/file": 0o644, "etc/conf": 0o644} {
+		path := filepath.Join(host, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, nil, mode)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	mask := New(dir, 0)
+	mask.fail(os.Chmod(filepath.Join(host, "closed"), 0o754))
+	if mask.HidePrivate(host, []string{filepath.Join(host, "etc")}); mask.Err() != nil {
+		t.Fatal(mask.Err())
+	}
+	var hidden []string
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, _ error) error {
+		if entry.Type()&fs.ModeCharDevice != 0 {
+			hidden = append(hidden, name)
+		}
+		return nil
+	})
+	if want := []string{"closed", "etc", "share/app/key"}; !slices.Equal(hidden, want) {
+		t.Errorf("hid %v, want %v", hidden, want)
+	}
+}

@@ -1,0 +1,193 @@
+package native_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/provider"
+	"github.com/airlock-run/airlock/internal/provider/native/cgroup"
+	"github.com/airlock-run/airlock/internal/provider/providertest"
+	"github.com/airlock-run/airlock/internal/testenv"
+)
+
+type runRecord struct {
+	Pid   int
+	Group cgroup.Group `json:"cgroup"`
+}
+
+func (m machine) recordPath(name string) string {
+	return filepath.Join(m.dir(), "sandboxes", name, "run", "record.json")
+}
+
+func (m machine) record(t testing.TB, name string) (r runRecord) {
+	t.Helper()
+	content, err := os.ReadFile(m.recordPath(name))
+	check(t, err)
+	for line := range bytes.Lines(content) {
+		check(t, json.Unmarshal(line, &r))
+	}
+	return r
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func TestGuestIsConfinedOnEveryThread(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	f := m.fixture(t, "")
+	s := f.Start(t, f.Spec(t))
+	s.Want(t, `sed 1,2d /proc/net/dev | cut -d: -f1 | tr -d ' ' | grep -Ev '^(tunl|sit|gre|gretap|erspan|ip6tnl|ip_vti|ip6_vti|ip6gre)0$'`, "lo")
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", m.record(t, s.Spec.Name).Pid))
+	if len(threads) < 2 {
+		t.Fatalf("found the threads %v", threads)
+	}
+	wanted := regexp.MustCompile(`(?s)\nUid:\t[1-9].*\nGid:\t[1-9].*(\nCap\w+:\t0{16}){5}\nNoNewPrivs:\t1\nSeccomp:\t2`)
+	for _, thread := range threads {
+		if status, err := os.ReadFile(thread); err != nil || !wanted.Match(status) {
+			t.Errorf("%v\n%s", err, status)
+		}
+	}
+}
+
+func TestSandboxOutlivesAKilledServer(t *testing.T) {
+	t.Parallel()
+	type job struct {
+		Home, Installation string
+		Spec               provider.Spec
+	}
+	if role := os.Getenv(childVariable); strings.HasPrefix(role, "{") {
+		var j job
+		check(t, json.Unmarshal([]byte(role), &j))
+		f := providertest.Fixture{Provider: machine{home: j.Home}.open(t, j.Installation)}
+		f.Start(t, j.Spec).Want(t, `(while test ! -e go; do sleep 0.02; done; touch survived) &`, "")
+		check(t, syscall.Kill(os.Getpid(), syscall.SIGKILL))
+	}
+	m := newMachine(t)
+	f := m.fixture(t, "")
+	spec := f.Spec(t)
+	role, _ := json.Marshal(job{m.home, f.Installation, spec})
+	if output, err := child(t, string(role)).CombinedOutput(); err == nil || err.Error() != "signal: killed" {
+		t.Fatalf("the first server: %v\n%s", err, output)
+	}
+	f.WantState(t, spec.Name, provider.Running)
+	f.Attach(t, spec).Want(t, `touch go; while test ! -e survived; do sleep 0.02; done`, "")
+	check(t, f.Stop(t.Context(), spec.Name))
+	f.WantState(t, spec.Name, provider.Stopped)
+}
+
+func TestReusedPidIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	f := m.fixture(t, "")
+	spec := f.Spec(t)
+	f.Start(t, spec)
+	guest := m.record(t, spec.Name).Pid
+	check(t, syscall.Kill(guest, syscall.SIGKILL))
+	testenv.Eventually(t, "the guest to be reaped", func() bool { return !exists(fmt.Sprint("/proc/", guest)) })
+	if status, err := f.Inspect(t.Context(), spec.Name); err != nil || status.State != provider.Stopped || status.Reason == "" {
+		t.Errorf("Inspect = %+v, %v; want it stopped, with a reason", status, err)
+	}
+
+	stranger := exec.CommandContext(t.Context(), "cat")
+	input, err := stranger.StdinPipe()
+	check(t, err)
+	check(t, stranger.Start())
+	record, err := os.ReadFile(m.recordPath(spec.Name))
+	check(t, err)
+	check(t, os.WriteFile(m.recordPath(spec.Name), fmt.Appendf(record, `{"pid":%d,"started":"1"}`, stranger.Process.Pid), 0o600))
+	f.Reopen(t)
+	f.WantState(t, spec.Name, provider.Stopped)
+	f.Attach(t, spec).Want(t, `echo ok`, "ok")
+	check(t, input.Close())
+	check(t, stranger.Wait())
+}
+
+func TestNothingIsLeft(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	f := m.fixture(t, "")
+	spec := f.Spec(t)
+	f.Start(t, spec).Want(t, `sleep 1000 & for top in /workspace /tmp ~; do
+		cd $top; mkdir -p closed/in $(printf 'deep/%.0s' $(seq 500)); touch closed/in/f; ln -s /usr closed/link; chmod 0 closed/in closed $top
+	done`, "")
+	r := m.record(t, spec.Name)
+	check(t, f.Remove(t.Context(), spec.Name))
+	check(t, f.RemoveVolume(t.Context(), spec.Volume))
+
+	if exists(fmt.Sprint("/proc/", r.Pid)) {
+		t.Error("the guest is left, or its zombie")
+	}
+	for _, dir := range r.Group.Dirs {
+		if exists(dir) {
+			t.Errorf("the cgroup %s is left", dir)
+		}
+	}
+	if mounts, _ := os.ReadFile("/proc/self/mountinfo"); bytes.Contains(mounts, []byte(spec.Name)) {
+		t.Errorf("a mount is left:\n%s", mounts)
+	}
+	testenv.Eventually(t, "the trash to be emptied", func() bool {
+		for _, dir := range []string{"sandboxes", "volumes", "trash"} {
+			if entries, err := os.ReadDir(filepath.Join(m.dir(), dir)); err != nil || len(entries) > 0 {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+func TestHalfCreatedThingsAreFound(t *testing.T) {
+	t.Parallel()
+	testenv.Root(t)
+	m := newMachine(t)
+	f := m.fixture(t, "")
+	bare, volume, unrecorded := f.Name(), f.Name(), f.Spec(t)
+	check(t, os.Mkdir(filepath.Join(m.dir(), "sandboxes", bare), 0o700))
+	check(t, os.Mkdir(filepath.Join(m.dir(), "volumes", volume), 0o700))
+	f.Start(t, unrecorded)
+	r := m.record(t, unrecorded.Name)
+	if len(r.Group.Dirs) == 0 {
+		testenv.Missing(t, "cgroups")
+	}
+	check(t, os.Rename(filepath.Join(m.dir(), "sandboxes", unrecorded.Name), filepath.Join(m.dir(), "trash", "of-a-crashed-server")))
+	f.Reopen(t)
+
+	for _, name := range []string{bare, unrecorded.Name} {
+		if _, ok := f.Listed(t, provider.KindSandbox, name); !ok {
+			t.Errorf("%s is not listed", name)
+		}
+		check(t, f.Remove(t.Context(), name))
+		if _, ok := f.Listed(t, provider.KindSandbox, name); ok {
+			t.Errorf("%s is still listed", name)
+		}
+	}
+	_, err := syscall.Wait4(r.Pid, nil, 0, nil)
+	check(t, err)
+	if listed, _ := f.Listed(t, provider.KindVolume, volume); listed.Labels.Created.IsZero() {
+		t.Errorf("a half-created volume is listed as %+v", listed)
+	}
+	unrecorded.Volume = volume
+	_, err = f.Create(t.Context(), unrecorded)
+	providertest.WantFault(t, "Create over half a volume", err, fault.NotFound)
+	testenv.Eventually(t, "old trash to go", func() bool { return !exists(filepath.Join(m.dir(), "trash", "of-a-crashed-server")) })
+}
+
+func TestForeignNamesAreRefused(t *testing.T) {
+	t.Parallel()
+	f := newMachine(t).fixture(t, "")
+	for _, name := range []string{"", "airlock-other-s", f.Name() + "/../x"} {
+		providertest.WantFault(t, "Remove "+name, f.Remove(t.Context(), name), fault.Invalid)
+		providertest.WantFault(t, "RemoveVolume "+name, f.RemoveVolume(t.Context(), name), fault.Invalid)
+	}
+}
