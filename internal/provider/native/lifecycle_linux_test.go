@@ -120,8 +120,8 @@ func TestNothingIsLeft(t *testing.T) {
 	f := m.fixture(t, "")
 	spec := f.Spec(t)
 	f.Start(t, spec).Want(t, `sleep 1000 & for top in /workspace /tmp ~; do
-		cd $top; mkdir -p closed/in $(printf 'deep/%.0s' $(seq 500)); touch closed/in/f; ln -s /usr closed/link; chmod 0 closed/in closed $top
-	done`, "")
+		cd $top; mkdir -p closed/in $(printf 'deep/%.0s' $(seq 500)); touch closed/in/f; ln -s /usr closed/link; chmod 0 closed/in closed
+	done; chmod 0 /workspace`, "")
 	r := m.record(t, spec.Name)
 	check(t, f.Remove(t.Context(), spec.Name))
 	check(t, f.RemoveVolume(t.Context(), spec.Volume))

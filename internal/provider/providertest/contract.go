@@ -219,12 +219,12 @@ func (f *Fixture) testRootLayer(t *testing.T) {
 	spec.Root, spec.Commit = true, true
 	s := f.Start(t, spec)
 	s.Output(t, AsRoot(`test "$(id -u)" = 0; mkdir -p /usr/local/bin; printf '#!/bin/sh\necho installed\n' >/usr/local/bin/added
-		chmod 755 /usr/local/bin/added; echo setting >/etc/added; rm "$(command -v tac)"; echo secret >/tmp/left; echo w >kept`))
+		chmod 755 /usr/local/bin/added; echo setting >/etc/added; rm /bin/tac || rm /usr/bin/tac; echo secret >/tmp/left; echo w >kept`))
 	const fileCapabilities = 0xfb // chown, dac_override, fowner, fsetid, kill, setgid, setuid
 	if got := statusMask(t, s.Output(t, AsRoot(`cat /proc/self/status`)), "CapEff"); got&^fileCapabilities != 0 {
 		t.Errorf("root has the capabilities %#x, beyond %#x", got, fileCapabilities)
 	}
-	const installed = `added; cat /etc/added; test -z "$(command -v tac)"`
+	const installed = `added; cat /etc/added; test ! -e /bin/tac; test ! -e /usr/bin/tac`
 	must(t, f.Stop(ctx, spec.Name))
 	f.Attach(t, spec).Want(t, installed, "installed\nsetting")
 	must(t, f.Stop(ctx, spec.Name))

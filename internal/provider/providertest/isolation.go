@@ -57,7 +57,7 @@ func (f *Fixture) testIsolation(t *testing.T, s *Sandbox) {
 		s.Want(t, `for file in kcore keys timer_list; do head -c 1 /proc/$file 2>/dev/null || true; done`, "")
 		// Its own host name, so that nothing else changes if this is allowed.
 		s.Refuses(t, `echo changed >/proc/sys/kernel/hostname`)
-		s.Want(t, `for file in /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max; do test ! -w $file; done`, "")
+		s.Want(t, `grep -E '^[^ ]+ [^ ]+ cgroup2? rw' /proc/mounts || true`, "")
 	})
 
 	t.Run("NothingOfTheServer", func(t *testing.T) {

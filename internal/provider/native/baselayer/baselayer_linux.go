@@ -50,14 +50,18 @@ func (l *Layer) AddSkeleton(image []string, shell string) {
 		l.mkdir(dir, 0o755)
 	}
 	l.mkdir("run", 0o777|fs.ModeSticky)
-	l.write("etc/passwd", withAccounts(readImage(image, "etc/passwd"),
-		"root:x:0:0:root:/root:"+shell, "user:x:1000:1000:user:/home/user:"+shell, "nobody:x:65534:65534:nobody:/nonexistent:/bin/false"))
-	l.write("etc/group", withAccounts(readImage(image, "etc/group"), "root:x:0:", "user:x:1000:", "nogroup:x:65534:"))
+	l.addAccounts(readImage(image, "etc/passwd"), readImage(image, "etc/group"), shell)
 	l.write("etc/gitconfig", "[user]\n\tname = Airlock\n\temail = user@airlock.invalid\n"+readImage(image, "etc/gitconfig"))
 	l.write("etc/hostname", Hostname+"\n")
 	l.write("etc/hosts", "127.0.0.1\tlocalhost\n127.0.0.1\t"+Hostname+"\n::1\tlocalhost ip6-localhost ip6-loopback\n")
 	l.write("etc/resolv.conf", "nameserver 127.0.0.1\n")
 	l.write("etc/nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\nservices: files\nprotocols: files\n")
+}
+
+func (l *Layer) addAccounts(passwd, group, shell string) {
+	l.write("etc/passwd", withAccounts(passwd,
+		"root:x:0:0:root:/root:"+shell, "user:x:1000:1000:user:/home/user:"+shell, "nobody:x:65534:65534:nobody:/nonexistent:/bin/false"))
+	l.write("etc/group", withAccounts(group, "root:x:0:", "user:x:1000:", "nogroup:x:65534:"))
 }
 
 // AllowAptWithOneUser keeps apt from changing to its own user, which a namespace with one uid lacks.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -85,8 +86,28 @@ func (l *Layer) AddPackageTools() {
 	} {
 		l.mkdir(dir, 0o755)
 	}
-	l.AllowAptWithOneUser() // the generated passwd has no _apt
+	l.addAccounts(systemAccounts("/etc/passwd"), systemAccounts("/etc/group"), Shell([]string{"/"}))
 	l.copyPublic(packageFiles, urlWithLogin().Match)
+}
+
+// systemAccounts returns the entries that the host's packages made and still expect, without passwords or members.
+func systemAccounts(file string) string {
+	const firstPerson = 1000
+	var accounts strings.Builder
+	content, _ := os.ReadFile(file)
+	for line := range strings.Lines(string(content)) {
+		fields := strings.Split(strings.TrimSpace(line), ":")
+		if len(fields) < 4 {
+			continue
+		}
+		if id, err := strconv.Atoi(fields[2]); err == nil && id > 0 && id < firstPerson {
+			if fields[1] = "x"; len(fields) == 4 {
+				fields[3] = ""
+			}
+			accounts.WriteString(strings.Join(fields, ":") + "\n")
+		}
+	}
+	return accounts.String()
 }
 
 // copyPublic copies what every user of the host may read, but for files whose content is secret.
