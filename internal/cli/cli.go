@@ -36,7 +36,6 @@ func Main(args []string) int {
 	progress := newProgressLine(os.Stderr)
 	defer progress.set("")
 	ctx, signals := watchSignals(context.Background())
-	defer signals.stop()
 
 	a := &app{stdin: os.Stdin, stdout: progress.around(os.Stdout), stderr: progress.around(os.Stderr), progress: progress, signals: signals}
 	root := a.rootCommand()

@@ -86,7 +86,7 @@ func (f *foreground) run(parent context.Context) (*api.Exit, error) {
 		case received <- signal:
 		default:
 		}
-	}, extraSignals...)()
+	})()
 	if parent.Err() != nil {
 		return nil, context.Cause(parent)
 	}
@@ -127,7 +127,7 @@ func (f *foreground) openUnlessInterrupted(ctx context.Context, cancel func(), r
 			if <-opened; err != nil {
 				return nil, exitStatus(128 + signal)
 			}
-			f.app.signals.incoming <- signal
+			go func() { received <- signal }()
 			return output, nil
 		}
 	}
@@ -203,10 +203,6 @@ func ended(copied chan error) bool {
 	case <-time.After(time.Second):
 		return false
 	}
-}
-
-func endsCommand(signal syscall.Signal) bool {
-	return signal == syscall.SIGINT || signal == syscall.SIGTERM || signal == syscall.SIGHUP
 }
 
 // abort ends the whole tree of a command that this process owns, and returns cause.

@@ -24,6 +24,7 @@ type signals struct {
 	diverted atomic.Pointer[func(syscall.Signal)]
 }
 
+// watchSignals lasts as long as the process: to stop watching would only delay its exit.
 func watchSignals(ctx context.Context) (context.Context, *signals) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	s := &signals{incoming: make(chan os.Signal, 8)}
@@ -40,6 +41,7 @@ func watchSignals(ctx context.Context) (context.Context, *signals) {
 			case number == syscall.SIGPIPE:
 			case handle != nil:
 				(*handle)(number)
+			case !endsCommand(number) && number != syscall.SIGQUIT:
 			case ctx.Err() == nil:
 				cancel(exitStatus(128 + number))
 			default:
@@ -50,29 +52,17 @@ func watchSignals(ctx context.Context) (context.Context, *signals) {
 	return ctx, s
 }
 
-// divert hands the usual signals and the extra ones to handle, until restore is called.
-func (s *signals) divert(handle func(syscall.Signal), extra ...os.Signal) (restore func()) {
+// divert hands all signals, extraSignals too, to handle until restore is called.
+func (s *signals) divert(handle func(syscall.Signal)) (restore func()) {
 	s.diverted.Store(&handle)
-	others := make(chan os.Signal, 8)
-	if len(extra) > 0 {
-		signal.Notify(others, extra...)
+	for _, extra := range extraSignals {
+		signal.Notify(s.incoming, extra)
 	}
-	go func() {
-		for received := range others {
-			number, _ := received.(syscall.Signal)
-			handle(number)
-		}
-	}()
-	return func() {
-		s.diverted.Store(nil)
-		signal.Stop(others)
-		close(others)
-	}
+	return func() { s.diverted.Store(nil) }
 }
 
-func (s *signals) stop() {
-	signal.Stop(s.incoming)
-	close(s.incoming)
+func endsCommand(signal syscall.Signal) bool {
+	return signal == syscall.SIGINT || signal == syscall.SIGTERM || signal == syscall.SIGHUP
 }
 
 // linuxSignals holds the numbers that signals have in a sandbox.

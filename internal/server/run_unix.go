@@ -26,6 +26,8 @@ const (
 	idleTimeout    = 2 * time.Minute
 	maxHeaderBytes = 64 << 10
 	maxConnections = 16384
+	// privateBuffer holds several frames of output, so that the server and the CLI need not take turns within one.
+	privateBuffer = 512 << 10
 
 	// lastCall is how long an idle server waits for a client that found its socket just before it was withdrawn.
 	lastCall = 200 * time.Millisecond
@@ -113,6 +115,9 @@ func (s *Server) serveOn(base context.Context, listener net.Listener, failed cha
 			switch state {
 			case http.StateNew:
 				s.traffic.touch()
+				if private, ok := conn.(*net.UnixConn); ok {
+					_ = private.SetWriteBuffer(privateBuffer) // the kernel may grant less
+				}
 				if connections.Add(1) > maxConnections {
 					_ = conn.Close()
 				}
