@@ -83,6 +83,9 @@ func newConn(raw net.Conn, r role) *Conn {
 		streams: map[uint32]*Stream{}, stalled: map[*Stream]struct{}{},
 	}
 	c.arrived.L = &c.mu
+	if socket, ok := raw.(*net.UnixConn); ok {
+		_ = socket.SetWriteBuffer(2 * sendQueue) // so that a batch goes in one write; the kernel may grant less
+	}
 	go func() { _ = c.fail(c.receive()) }()
 	return c
 }
@@ -224,14 +227,15 @@ func (c *Conn) receiveData(in io.Reader, id uint32, count int) error {
 			return err
 		}
 		count -= len(block)
-		if err := c.deliver(id, block); err != nil {
+		if err := c.deliver(id, block, count == 0); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *Conn) deliver(id uint32, block []byte) error {
+// deliver wakes the reader once for each packet, as waking it costs more than copying a block.
+func (c *Conn) deliver(id uint32, block []byte, endsPacket bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.streams[id]
@@ -249,7 +253,9 @@ func (c *Conn) deliver(id uint32, block []byte) error {
 	} else {
 		s.received = append(s.received, block)
 	}
-	s.changed.Broadcast()
+	if endsPacket {
+		s.changed.Broadcast()
+	}
 	return nil
 }
 

@@ -108,12 +108,22 @@ func (s *Stream) grant(n int) {
 }
 
 // Write fails once the peer has closed the stream.
-func (s *Stream) Write(p []byte) (n int, err error) {
+func (s *Stream) Write(p []byte) (int, error) {
+	defer s.lockForWriting()()
+	return s.enqueue(p)
+}
+
+func (s *Stream) lockForWriting() (unlock func()) {
 	s.writing.Lock()
-	defer s.writing.Unlock()
+	s.conn.mu.Lock()
+	return func() {
+		s.conn.mu.Unlock()
+		s.writing.Unlock()
+	}
+}
+
+func (s *Stream) enqueue(p []byte) (n int, err error) {
 	c := s.conn
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	for {
 		switch {
 		case s.closed || s.ended:
@@ -140,9 +150,13 @@ func (s *Stream) Write(p []byte) (n int, err error) {
 	}
 }
 
-// WriteFrame sends one frame of a command's output.
+// WriteFrame sends one frame of a command's output, its header in the same batch as its payload.
 func (s *Stream) WriteFrame(frame api.Frame) error {
-	_, err := frame.WriteTo(s)
+	defer s.lockForWriting()()
+	_, err := s.enqueue(api.AppendFrameHeader(make([]byte, 0, api.FrameHeaderSize), frame.Type, len(frame.Payload)))
+	if err == nil {
+		_, err = s.enqueue(frame.Payload)
+	}
 	return err
 }
 
