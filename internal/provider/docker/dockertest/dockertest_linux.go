@@ -1,0 +1,162 @@
+// Package dockertest runs a private Docker engine, for tests and benchmarks. It has
+// its own directories and cgroups, and its own network, mount and pid namespaces.
+package dockertest
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/moby/moby/client"
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock-run/airlock/internal/testenv"
+)
+
+// RemapUsers is a flag for Start that puts containers in a user namespace.
+const RemapUsers = "--userns-remap=nobody:nogroup"
+
+// The shell is PID 1, so it reaps the engine's orphans, and its death ends them all.
+const script = `set -e
+mount -t proc proc /proc
+mount -t tmpfs tmpfs /run
+if [ -d /etc/docker ]; then mount -t tmpfs tmpfs /etc/docker; fi
+printf 'nobody:1900000000:65536\nnogroup:1900000000:65536\n' >/run/subids
+mount --bind /run/subids /etc/subuid
+mount --bind /run/subids /etc/subgid
+ip link set lo up
+"$@" &
+wait $!`
+
+// Engine is a running dockerd.
+type Engine struct {
+	Host   string // a value for DOCKER_HOST
+	Client *client.Client
+
+	dir, cgroup string
+	cmd         *exec.Cmd
+	exited      chan struct{}
+}
+
+// New starts an engine that lasts as long as the test.
+func New(t testing.TB, flags ...string) *Engine {
+	t.Helper()
+	testenv.Root(t)
+	testenv.Program(t, "dockerd")
+	dir, err := os.MkdirTemp("", "engine-") // t.TempDir is too long for a socket's path
+	if err != nil {
+		t.Fatal(err)
+	}
+	engine, err := Start(dir, flags...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := engine.Stop(); err != nil {
+			t.Error(err)
+		}
+	})
+	return engine
+}
+
+// Start runs dockerd, with any further flags, and waits until it answers. It needs
+// root. The engine takes over dir, which must have a short path, and Stop removes it.
+func Start(dir string, flags ...string) (*Engine, error) {
+	e := &Engine{Host: "unix://" + filepath.Join(dir, "docker.sock"), dir: dir, cgroup: "airlock-engine-" + rand.Text()[:8], exited: make(chan struct{})}
+	if err := errors.Join(os.MkdirAll(dir, 0o711), os.Chmod(dir, 0o711)); err != nil {
+		return nil, err
+	}
+	log, err := os.Create(filepath.Join(dir, "log"))
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	if e.Client, err = client.New(client.WithHost(e.Host)); err != nil {
+		return nil, err
+	}
+	e.cmd = exec.Command("sh", append([]string{
+		"-c", script, "sh", "dockerd", "--host", e.Host, "--data-root", filepath.Join(dir, "data"),
+		"--bridge=none", "--iptables=false", "--ip-forward=false", "--exec-opt=native.cgroupdriver=cgroupfs", "--cgroup-parent", e.cgroup,
+	}, flags...)...)
+	e.cmd.Stdout, e.cmd.Stderr = log, log
+	e.cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNET, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
+	started := make(chan error)
+	go func() {
+		runtime.LockOSThread() // Pdeathsig follows the thread
+		defer close(e.exited)
+		started <- e.cmd.Start()
+		_ = e.cmd.Wait()
+	}()
+	if err := <-started; err != nil {
+		return nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	if err := e.await(); err != nil {
+		output, _ := os.ReadFile(log.Name())
+		return nil, errors.Join(fmt.Errorf("%w\n%s", err, output), e.Stop())
+	}
+	return e, nil
+}
+
+func (e *Engine) await() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	defer cancel()
+	for {
+		if _, err := e.Client.Ping(ctx, client.PingOptions{}); err == nil || ctx.Err() != nil {
+			return err
+		}
+		select {
+		case <-e.exited:
+			return errors.New("dockerd ended")
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
+
+// Listen listens on the engine's own loopback, as a registry that it pulls from must.
+func (e *Engine) Listen() (listener net.Listener, err error) {
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", e.cmd.Process.Pid))
+	if err != nil {
+		return nil, err
+	}
+	defer namespace.Close()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread() // for good: the thread ends with the goroutine
+		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
+			listener, err = net.Listen("tcp", "127.0.0.1:0")
+		}
+	}()
+	<-done
+	return listener, err
+}
+
+// Stop ends the engine with its containers, and removes all that it kept. It may be called again.
+func (e *Engine) Stop() error {
+	_ = e.cmd.Process.Kill()
+	<-e.exited
+	var cgroups []string
+	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && strings.Contains(path, e.cgroup) {
+			cgroups = append(cgroups, path)
+		}
+		return nil
+	})
+	err := errors.Join(e.Client.Close(), os.RemoveAll(e.dir))
+	for _, path := range slices.Backward(cgroups) {
+		err = errors.Join(err, os.Remove(path))
+	}
+	return err
+}
