@@ -4,10 +4,12 @@
 package servers
 
 import (
+	"bufio"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -124,6 +126,36 @@ func TestOutputResumesAfterTheServerIsKilled(t *testing.T) {
 	p := startCounter(h)
 	h.KillServer()
 	wantEachLineOnce(t, h, p)
+}
+
+func TestBusyOutputSurvivesRestarts(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	h.OK("create", "--empty", "--name", "s")
+	const lines = 6_000_000 // many times what the sandbox's log holds
+	stdout, writer, err := os.Pipe()
+	check(err)
+	defer stdout.Close()
+	cmd := h.Command("exec", "s", "--", "seq", strconv.Itoa(lines))
+	cmd.Stdout = writer
+	p := h.Launch(cmd)
+	check(writer.Close())
+
+	count := 0
+	for scanner := bufio.NewScanner(stdout); scanner.Scan(); {
+		if count++; scanner.Text() != strconv.Itoa(count) {
+			t.Fatalf("line %d is %q", count, scanner.Text())
+		}
+		switch count {
+		case lines / 6:
+			h.KillServer()
+		case lines / 2:
+			h.SignalServer(syscall.SIGTERM)
+		}
+	}
+	if got := p.Wait(); got.Code != 0 || count != lines {
+		t.Errorf("%d lines, then %s", count, got)
+	}
 }
 
 func TestStartUpErrorsReachTheUser(t *testing.T) {

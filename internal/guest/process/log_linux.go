@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"time"
 
 	"github.com/airlock-run/airlock/api"
 )
@@ -17,6 +18,10 @@ const (
 	logTail       = 2 << 20
 	maxLag        = 2 * bufferSize // of the slowest reader, before the command has to wait
 	chunkOverhead = 64
+
+	// How long a follower's place is kept after its stream broke, and after its server's connection did.
+	reconnectPatience = 3 * time.Second
+	restartPatience   = time.Minute
 )
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
@@ -190,6 +195,7 @@ type reader struct {
 	// Guarded by log.mu.
 	offset, until int64
 	closed        bool
+	relieved      chan struct{} // set while it only keeps a place; closed when a follower comes
 }
 
 const forever = 1<<63 - 1
@@ -203,14 +209,40 @@ func (l *outputLog) attach(offset int64, follow bool) *reader {
 			r.until = forever
 		}
 	}
+	for _, other := range l.readers {
+		if follow && other.relieved != nil {
+			close(other.relieved)
+			other.relieved = nil
+		}
+	}
 	l.readers = append(l.readers, r)
 	return r
 }
 
+// keepPlace closes a reader that was cut off, once its client has come back or
+// has had time to. Until then a busy command waits, and its output is not lost.
+func (r *reader) keepPlace(serverGone <-chan struct{}) {
+	relieved := make(chan struct{})
+	r.log.mu.Lock()
+	r.relieved = relieved
+	r.log.mu.Unlock()
+	go func() {
+		defer r.close()
+		select {
+		case <-relieved:
+		case <-time.After(reconnectPatience):
+		case <-serverGone:
+			select {
+			case <-relieved:
+			case <-time.After(restartPatience):
+			}
+		}
+	}()
+}
+
 // copyTo passes frames to send, the last being the exit, unless the reader does not
-// follow a running command. It reports whether it got that far, and closes the reader.
+// follow a running command. It reports whether it got that far.
 func (r *reader) copyTo(ctx context.Context, send func(api.Frame) error) bool {
-	defer r.close()
 	defer context.AfterFunc(ctx, r.wake)()
 	for passed := int64(0); ; {
 		frame, length, err := r.next(passed)

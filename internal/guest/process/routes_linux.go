@@ -78,9 +78,14 @@ func (t *Table) attach(ctx context.Context, request wire.Attachment, accept func
 func (p *process) stream(ctx context.Context, output *reader, accept func(api.Process) *wire.Stream) {
 	info := p.describe()
 	info.Offset = output.offset
-	if output.copyTo(ctx, accept(info).WriteFrame) {
+	stream := accept(info)
+	if output.copyTo(ctx, stream.WriteFrame) {
 		p.delivered.Store(true)
+	} else if !output.early {
+		output.keepPlace(stream.Peer().Done())
+		return
 	}
+	output.close()
 }
 
 func (t *Table) input(ctx context.Context, request wire.Feed, accept func(wire.None) *wire.Stream) error {
