@@ -39,15 +39,17 @@ const (
 	CodeStderr    CodeEventType = "stderr"
 	CodeDisplayed CodeEventType = "result"
 	CodeFailed    CodeEventType = "error"
+	CodeBroken    CodeEventType = "failure" // the run failed, not the code
 )
 
 // CodeEvent is one thing that happened in a run.
 type CodeEvent struct {
-	Type   CodeEventType `json:"type" enum:"restarted,started,stdout,stderr,result,error"`
-	Text   string        `json:"text,omitempty"`
-	Count  int           `json:"count,omitempty" doc:"With started: this run's number in its context."`
-	Result *CodeResult   `json:"result,omitempty"`
-	Error  *CodeError    `json:"error,omitempty"`
+	Type    CodeEventType `json:"type" enum:"restarted,started,stdout,stderr,result,error,failure"`
+	Text    string        `json:"text,omitempty"`
+	Count   int           `json:"count,omitempty" doc:"With started: this run's number in its context."`
+	Result  *CodeResult   `json:"result,omitempty"`
+	Error   *CodeError    `json:"error,omitempty"`
+	Failure *Error        `json:"failure,omitempty"`
 }
 
 // CodeResult is a value that the code displayed or ended with.

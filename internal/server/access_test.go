@@ -66,6 +66,12 @@ var everyRoute = map[string]reach{
 	"PUT /v1/sessions/{session}/processes/{process}/terminal": ownerOnly,
 	"GET /v1/sessions/{session}/ports/{port}":                 ownerOnly,
 
+	"POST /v1/sessions/{session}/code":                       ownerOnly,
+	"POST /v1/sessions/{session}/contexts":                   ownerOnly,
+	"GET /v1/sessions/{session}/contexts":                    ownerOnly,
+	"POST /v1/sessions/{session}/contexts/{context}/restart": ownerOnly,
+	"DELETE /v1/sessions/{session}/contexts/{context}":       ownerOnly,
+
 	"GET /v1/sessions/{session}/files":      ownerOnly,
 	"PUT /v1/sessions/{session}/files":      ownerOnly,
 	"DELETE /v1/sessions/{session}/files":   ownerOnly,

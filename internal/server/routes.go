@@ -17,6 +17,7 @@ func (s *Server) addRoutes() {
 	s.processRoutes()
 	s.fileRoutes()
 	s.portRoutes()
+	s.codeRoutes()
 	s.tokenRoutes()
 	s.serverRoutes()
 	s.probeRoutes()

@@ -27,7 +27,7 @@ const PackageDatabase = "/var/lib/dpkg"
 // publicFiles is all that the host image takes from /etc.
 var publicFiles = []string{
 	"alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "ld-musl-*.path", "localtime", "timezone", "os-release", "debian_version",
-	"services", "protocols", "mime.types", "shells", "inputrc", "terminfo", "fonts",
+	"services", "protocols", "mime.types", "shells", "inputrc", "terminfo", "fonts", "matplotlibrc",
 	"ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf", "ca-certificates/extracted", "crypto-policies/back-ends",
 	"pki/ca-trust/extracted", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf", "pki/java/cacerts",
 	"java", "java-*-openjdk", "maven/m2.conf", "maven/logging",
