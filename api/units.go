@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"math"
 	"strconv"
 	"strings"
@@ -80,3 +81,6 @@ func (d *Duration) UnmarshalText(text []byte) error {
 	*d = Duration(parsed)
 	return nil
 }
+
+// UnmarshalTOML keeps a settings file's bare number from being taken for nanoseconds.
+func (d *Duration) UnmarshalTOML(value []byte) error { return d.UnmarshalText(bytes.Trim(value, `"'`)) }

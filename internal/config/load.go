@@ -49,7 +49,7 @@ func Load(home Home, options Options) (Config, error) {
 
 // DecodeTOML reads a TOML file strictly. Its errors name the file, the line and the key.
 func DecodeTOML[T any](path string, text []byte, into *T) error {
-	err := toml.NewDecoder(bytes.NewReader(withoutBOM(text))).DisallowUnknownFields().Decode(into)
+	err := toml.NewDecoder(bytes.NewReader(withoutBOM(text))).DisallowUnknownFields().EnableUnmarshalerInterface().Decode(into)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		first := unknown.Errors[0]
 		line, _ := first.Position()

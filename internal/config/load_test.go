@@ -56,6 +56,7 @@ func TestBadSettingsNameTheirCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"\n[pool]\nidel = '5s'":          "config.toml:3: unknown key pool.idel",
 		"[retention]\ndisk_cap = 'lots'": `"lots" is not a size`,
+		"[pool]\nidle = 600":             `"600" is not a duration`,
 		"listen = ":                      "config.toml:1",
 	} {
 		_, err := load(t, text, nil)

@@ -176,14 +176,23 @@ func (s *Session) Resize(ctx context.Context, id string, size api.TerminalSize) 
 	return s.control(ctx, id, func(g *link.Guest) error { return g.Resize(ctx, id, size) })
 }
 
-// Processes lists the running commands and the latest finished ones. It does not wake a parked session.
-func (s *Session) Processes(ctx context.Context) (processes []api.Process, err error) {
-	if state, _ := s.view(); !awake(state) {
+// Processes lists the running commands and the latest finished ones. Looking is
+// not use: it neither wakes the session nor keeps it awake.
+func (s *Session) Processes(ctx context.Context) ([]api.Process, error) {
+	ctx, cancel := sandbox.Patiently(ctx)
+	defer cancel()
+	if s.unadopted() {
+		if err := s.chore("", "", s.unadopted, s.adopt).Do(ctx); err != nil {
+			return nil, err
+		}
+	}
+	b := s.liveBox()
+	if b == nil {
 		return nil, nil
 	}
-	err = s.control(ctx, "", func(g *link.Guest) (err error) {
-		processes, err = g.Processes(ctx)
-		return err
-	})
+	processes, err := b.Guest.Processes(ctx)
+	if err != nil && s.liveBox() != b {
+		return nil, nil // it was parked meanwhile
+	}
 	return processes, err
 }

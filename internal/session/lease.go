@@ -93,7 +93,7 @@ func (s *Session) reschedule() {
 	} else if awake(s.state) {
 		s.moveTo(api.StateReady, "")
 	}
-	if s.slot != nil {
+	if s.slot != nil && s.box != nil { // without a sandbox, the slot is on its way in or out
 		if s.isIdle() && !s.rec.Retention.Transient {
 			s.slot.Idle(s.rec.UsedAt)
 		} else {

@@ -84,7 +84,17 @@ func (s *Session) Usage(ctx context.Context) (api.Usage, error) {
 		return api.Usage{}, err
 	}
 	status, err := p.Inspect(ctx, rec.Sandbox)
-	status.Usage.DiskBytes = max(status.Usage.DiskBytes, rec.Files.Bytes)
+	if fault.Is(err, fault.NotFound) {
+		err = nil // it has just ended
+	}
+	status.Usage.DiskBytes = rec.Files.Bytes
+	if b := s.liveBox(); b != nil {
+		ctx, cancel := sandbox.Patiently(ctx)
+		defer cancel()
+		if used, err := b.Guest.DiskUsed(ctx); err == nil {
+			status.Usage.DiskBytes = used
+		}
+	}
 	return status.Usage, err
 }
 
