@@ -58,12 +58,6 @@ func (m *Manager) Chores() (chores []Chore) {
 	return chores
 }
 
-func (s *Session) unadopted() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return awake(s.state) && s.box == nil
-}
-
 func (s *Session) cleanupFailed() bool {
 	state, _ := s.view()
 	return state == api.StateCleanupFailed

@@ -139,6 +139,9 @@ func (s *Session) noteAbandoned(abandoned bool) { s.update(func() { s.abandoned 
 
 // useRunning holds the sandbox in which a command may be found. A parked session has none, and is not woken.
 func (s *Session) useRunning(ctx context.Context, id string) (*Lease, error) {
+	if err := s.reconcile(ctx); err != nil {
+		return nil, err
+	}
 	if state, rec := s.view(); !awake(state) && state != api.StateFrozen {
 		return nil, fault.New(fault.NotFound, "the command %.40s is gone: session %s is %s (%s)", id, s.id, state, rec.Reason).
 			Fix("run it again; `airlock events %s` has the details", s.id)
@@ -181,10 +184,8 @@ func (s *Session) Resize(ctx context.Context, id string, size api.TerminalSize) 
 func (s *Session) Processes(ctx context.Context) ([]api.Process, error) {
 	ctx, cancel := sandbox.Patiently(ctx)
 	defer cancel()
-	if s.unadopted() {
-		if err := s.chore("", "", s.unadopted, s.adopt).Do(ctx); err != nil {
-			return nil, err
-		}
+	if err := s.reconcile(ctx); err != nil {
+		return nil, err
 	}
 	b := s.liveBox()
 	if b == nil {

@@ -13,6 +13,9 @@ import (
 	"github.com/airlock-run/airlock/internal/sandbox"
 )
 
+// deathNotice is how long a provider may take to see the end of a guest whose connection has closed.
+const deathNotice = 100 * time.Millisecond
+
 // wake returns the session's live sandbox, or gets it one. The caller has the turn.
 func (s *Session) wake(ctx context.Context) (_ *box, err error) {
 	if b := s.liveBox(); b != nil {
@@ -49,6 +52,9 @@ func (s *Session) wake(ctx context.Context) (_ *box, err error) {
 		b.disconnect()
 		s.releaseSlot()
 		return nil, err
+	}
+	if !resumed && (awake(state) || state == api.StateFrozen) {
+		s.emit(api.EventSandboxGone, "the sandbox had stopped, and its processes are gone; the files are kept")
 	}
 	if !resumed || !awake(state) {
 		s.emit(api.EventWoken, "")
@@ -117,35 +123,37 @@ func (s *Session) publish(ctx context.Context, b *box) error {
 	s.m.inflight.spawn(func(ctx context.Context) {
 		select {
 		case <-b.Guest.Done():
-			s.recoverFrom(b)
+			if err := s.reconcile(ctx); err != nil && ctx.Err() == nil {
+				s.m.log.Printf("recover session %s: %s", s.id, fault.Describe(err))
+			}
 		case <-ctx.Done():
 		}
 	})
 	return nil
 }
 
-// recoverFrom handles a connection that ended while its sandbox was still the live one.
-func (s *Session) recoverFrom(b *box) {
-	isCurrent := func() bool {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return s.box == b
+// unadopted reports whether the session should have a running sandbox, but is not connected to one.
+func (s *Session) unadopted() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return awake(s.state) && s.usableBox() == nil
+}
+
+// reconcile makes the session's state true after a restart or a broken connection.
+func (s *Session) reconcile(ctx context.Context) error {
+	if !s.unadopted() {
+		return nil
 	}
-	if !isCurrent() {
-		return
-	}
-	s.inBackground("recover", func(ctx context.Context) error {
-		if !isCurrent() {
-			return nil
-		}
-		s.takeBox().disconnect()
-		return s.adopt(ctx)
-	})
+	return s.chore("", "", s.unadopted, s.adopt).Do(ctx)
 }
 
 // adopt reconnects to a sandbox that should be running, or records that it is
 // not. It never starts one. The caller has the turn.
 func (s *Session) adopt(ctx context.Context) error {
+	if dead := s.takeBox(); dead != nil {
+		dead.disconnect()
+		time.Sleep(deathNotice)
+	}
 	_, rec := s.view()
 	p, err := s.m.providers.ForCleanup(ctx, rec.Plan.Provider)
 	if err != nil {
