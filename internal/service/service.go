@@ -21,8 +21,12 @@ import (
 	"github.com/airlock-run/airlock/internal/sweep"
 )
 
-// drainLimit leaves a server time to stop within five seconds of being asked.
-const drainLimit = 3 * time.Second
+const (
+	// drainLimit leaves a server time to stop within five seconds of being asked.
+	drainLimit = 3 * time.Second
+	// adoptionLimit is how long start-up waits for its first answers to be true.
+	adoptionLimit = 5 * time.Second
+)
 
 // Options says which installation to open. The caller makes sure that no other server has it open.
 type Options struct {
@@ -79,6 +83,11 @@ func Open(ctx context.Context, o Options) (_ *Service, err error) {
 		defer cancel()
 		return s.Sessions.Close(ctx)
 	})
+
+	// What this does not manage in time, the first sweep does, and reports.
+	adoption, cancel := context.WithTimeout(ctx, adoptionLimit)
+	defer cancel()
+	_ = s.Sessions.Adopt(adoption)
 
 	s.Sweeper = &sweep.Sweeper{Sessions: s.Sessions, Providers: s.Providers, Log: lines}
 	s.start(func(ctx context.Context) { s.Sweeper.Run(ctx, s.Config.Retention.Sweep.Std()) })

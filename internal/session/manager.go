@@ -63,8 +63,7 @@ func (s *Session) aliases() (all []alias) {
 	return all
 }
 
-// Open loads the stored sessions. It touches no sandbox: the first sweep, or the
-// first use, re-adopts those that still run.
+// Open loads the stored sessions. It touches no sandbox: see Adopt.
 func Open(ctx context.Context, o Options) (*Manager, error) {
 	m := &Manager{
 		config: o.Config, planner: o.Planner, db: o.Store, providers: o.Providers, gateway: o.Gateway,
@@ -215,6 +214,11 @@ func (m *Manager) Idle() bool {
 		}
 	}
 	return true
+}
+
+// Adopt reconnects to the sandboxes that an earlier server left running.
+func (m *Manager) Adopt(ctx context.Context) error {
+	return each(m.all(), func(s *Session) error { return s.reconcile(ctx) })
 }
 
 // ParkAll parks every session, and interrupts those that are being created.
