@@ -17,6 +17,7 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/boot"
 	"github.com/airlock-run/airlock/internal/provider"
+	"github.com/airlock-run/airlock/internal/provider/rootfs"
 )
 
 // Capabilities implements provider.Provider. The first call boots a real sandbox.
@@ -127,7 +128,7 @@ func explainFork(err error) error {
 	case errors.Is(err, unix.EINVAL):
 		return fault.New(fault.Unsupported, "this kernel lacks a kind of namespace that sandboxes need").Fix("use a kernel with CONFIG_USER_NS, or --provider docker")
 	case errors.Is(err, unix.ENOEXEC):
-		return fault.New(fault.Unsupported, "airlock-guest is built for another kind of machine").Fix("install it again: %s", buildGuest)
+		return fault.New(fault.Unsupported, "airlock-guest is built for another kind of machine").Fix("install it again: %s", rootfs.InstallGuest)
 	}
 	return fault.New(fault.Unavailable, "start the sandbox's guest: %w", err)
 }

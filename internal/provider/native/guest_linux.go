@@ -1,12 +1,10 @@
 package native
 
 import (
-	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -15,9 +13,8 @@ import (
 
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/boot"
+	"github.com/airlock-run/airlock/internal/provider/rootfs"
 )
-
-const buildGuest = "CGO_ENABLED=0 go install github.com/airlock-run/airlock/cmd/...@latest"
 
 // guestProgram is airlock-guest, as a sealed copy in memory that all sandboxes
 // share. The installed file may belong to the very uid that they run as, and
@@ -35,19 +32,11 @@ func (g *guestProgram) open() (*os.File, error) {
 	if g.copy != nil {
 		return g.copy, nil
 	}
-	installed, err := os.Open(g.path)
+	installed, program, err := rootfs.OpenGuest(g.path)
 	if err != nil {
-		return nil, fault.New(fault.Unsupported, "airlock-guest is missing: %w", err).Fix("install it beside airlock: %s", buildGuest)
+		return nil, err
 	}
 	defer installed.Close()
-	program, err := elf.NewFile(installed)
-	if err != nil {
-		return nil, fault.New(fault.Unsupported, "%s is not a Linux program", g.path).Fix("install it again: %s", buildGuest)
-	}
-	if slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		return nil, fault.New(fault.Unsupported, "%s is dynamically linked, so it cannot start inside an image", g.path).
-			Fix("build it without cgo: %s", buildGuest)
-	}
 	var loaded uint64 // symbols and debugging data follow
 	for _, segment := range program.Progs {
 		loaded = max(loaded, segment.Off+segment.Filesz)

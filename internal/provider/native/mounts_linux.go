@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/moby/sys/mountinfo"
@@ -13,16 +12,15 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/boot"
 	"github.com/airlock-run/airlock/internal/provider/native/baselayer"
+	"github.com/airlock-run/airlock/internal/provider/rootfs"
 )
 
 const (
 	defaultWorkdir = "/workspace"
 	homePath       = "/home/user"
-	maxMounts      = 100
 )
 
 var (
-	kernelPaths = []string{"/proc", "/sys", "/dev"}
 	// Each start gets new ones, by these names in its run directory.
 	scratchPaths = map[string]string{"/tmp": "tmp", "/var/tmp": "var-tmp"}
 )
@@ -33,89 +31,14 @@ type hostMount struct {
 	owner          owner
 }
 
-// within reports whether path is dir or lies below it. Both are clean.
-func within(path, dir string) bool {
-	return path == dir || dir == "/" || strings.HasPrefix(path, dir+"/")
-}
-
-// clash returns a directory of the sandbox's own that a mount at target would break.
-func clash(target string, others ...string) string {
-	for _, dir := range kernelPaths {
-		if within(target, dir) {
-			return dir
-		}
-	}
-	for _, dir := range append(others, homePath, "/tmp", "/var/tmp") {
-		if within(dir, target) {
-			return dir
-		}
-	}
-	return ""
-}
-
 func (l *launch) checkPaths() error {
 	l.spec.Workdir = filepath.Clean(l.spec.Workdir)
-	if workdir := l.spec.Workdir; !filepath.IsAbs(workdir) || clash(workdir, "/etc") != "" {
-		return fault.New(fault.Invalid, "%s cannot be the workspace", workdir).Fix("give --workdir the absolute path of a directory of its own, such as /testbed")
+	mounts, err := rootfs.CheckPaths(l.spec, l.private)
+	for _, mount := range mounts {
+		stat := mount.Info.Sys().(*syscall.Stat_t)
+		l.mounts = append(l.mounts, hostMount{mount.Source, mount.Target, owner{uid: int(stat.Uid), gid: int(stat.Gid)}})
 	}
-	if len(l.spec.Mounts) > maxMounts {
-		return fault.New(fault.TooLarge, "%d mounts are over the limit of %d", len(l.spec.Mounts), maxMounts).Fix("mount a directory that holds several of them")
-	}
-	for _, path := range l.spec.Mounts {
-		mount, err := l.checkMount(filepath.Clean(path))
-		if err != nil {
-			return err
-		}
-		l.mounts = append(l.mounts, mount)
-	}
-	return nil
-}
-
-func (l *launch) checkMount(target string) (hostMount, error) {
-	if !filepath.IsAbs(target) {
-		return hostMount{}, fault.New(fault.Invalid, "cannot mount %s: the path is not absolute", target).Fix("give the whole path")
-	}
-	source, err := filepath.EvalSymlinks(target)
-	var info os.FileInfo
-	if err == nil {
-		info, err = os.Stat(source)
-	}
-	switch {
-	case err != nil:
-		return hostMount{}, fault.New(fault.Invalid, "cannot mount %s: %w", target, err).Fix("check the path")
-	case !info.IsDir() && !info.Mode().IsRegular():
-		return hostMount{}, fault.New(fault.Invalid, "cannot mount %s: it is neither a file nor a directory", target).
-			Fix("reach services through --allow instead")
-	case clash(target, l.spec.Workdir) != "":
-		return hostMount{}, fault.New(fault.Invalid, "cannot mount %s over the sandbox's own %s", target, clash(target, l.spec.Workdir)).
-			Fix("mount just the files or directories that are needed")
-	case slices.ContainsFunc(kernelPaths, func(dir string) bool { return within(source, dir) }):
-		return hostMount{}, fault.New(fault.Invalid, "cannot mount %s: it leads to the kernel's %s", target, source).Fix("mount a copy")
-	}
-	for _, private := range l.private {
-		if holds(source, private) || holds(private, source) {
-			return hostMount{}, fault.New(fault.Denied, "cannot mount %s: it would show Airlock's own files in %s", target, private).
-				Fix("mount just the files or directories that are needed")
-		}
-	}
-	stat := info.Sys().(*syscall.Stat_t)
-	return hostMount{source, target, owner{uid: int(stat.Uid), gid: int(stat.Gid)}}, nil
-}
-
-// holds is within for the host's paths, where one directory may have several names.
-func holds(dir, path string) bool {
-	outer, err := os.Stat(dir)
-	if err != nil {
-		return false
-	}
-	for ; ; path = filepath.Dir(path) {
-		if info, err := os.Stat(path); err == nil && os.SameFile(outer, info) {
-			return true
-		}
-		if path == filepath.Dir(path) {
-			return false
-		}
-	}
+	return err
 }
 
 func (l *launch) tree(path string, readOnly bool) int {
@@ -233,7 +156,7 @@ func (l *launch) planSystemDirs() error {
 	}
 	for _, dir := range dirs {
 		for _, private := range l.private {
-			if within(private, dir) {
+			if rootfs.Within(private, dir) {
 				l.boot.Masks = append(l.boot.Masks, private)
 			}
 		}

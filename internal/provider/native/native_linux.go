@@ -18,7 +18,7 @@ import (
 	"github.com/airlock-run/airlock/internal/image"
 	"github.com/airlock-run/airlock/internal/provider"
 	"github.com/airlock-run/airlock/internal/provider/native/cgroup"
-	"github.com/airlock-run/airlock/internal/provider/native/trash"
+	"github.com/airlock-run/airlock/internal/provider/trash"
 )
 
 // formatVersion is the version of the files that the provider stores.

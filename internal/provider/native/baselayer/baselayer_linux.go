@@ -10,16 +10,17 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/airlock-run/airlock/internal/provider/rootfs"
 )
+
+// Hostname is the name of every sandbox.
+const Hostname = rootfs.Hostname
 
 // Version changes whenever the layer's content does.
 const Version = "1"
-
-// Hostname is the name of every sandbox.
-const Hostname = "airlock"
 
 // maxImageFile bounds what is read of an image's own passwd and the like.
 const maxImageFile = 4 << 20
@@ -50,18 +51,17 @@ func (l *Layer) AddSkeleton(image []string, shell string) {
 		l.mkdir(dir, 0o755)
 	}
 	l.mkdir("run", 0o777|fs.ModeSticky)
-	l.addAccounts(readImage(image, "etc/passwd"), readImage(image, "etc/group"), shell)
-	l.write("etc/gitconfig", "[user]\n\tname = Airlock\n\temail = user@airlock.invalid\n"+readImage(image, "etc/gitconfig"))
-	l.write("etc/hostname", Hostname+"\n")
-	l.write("etc/hosts", "127.0.0.1\tlocalhost\n127.0.0.1\t"+Hostname+"\n::1\tlocalhost ip6-localhost ip6-loopback\n")
-	l.write("etc/resolv.conf", "nameserver 127.0.0.1\n")
-	l.write("etc/nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\nservices: files\nprotocols: files\n")
+	l.addEtc(rootfs.Etc(func(name string) string { return readImage(image, "etc/"+name) }, shell))
 }
 
 func (l *Layer) addAccounts(passwd, group, shell string) {
-	l.write("etc/passwd", withAccounts(passwd,
-		"root:x:0:0:root:/root:"+shell, "user:x:1000:1000:user:/home/user:"+shell, "nobody:x:65534:65534:nobody:/nonexistent:/bin/false"))
-	l.write("etc/group", withAccounts(group, "root:x:0:", "user:x:1000:", "nogroup:x:65534:"))
+	l.addEtc(rootfs.Accounts(passwd, group, shell))
+}
+
+func (l *Layer) addEtc(files map[string]string) {
+	for name, content := range files {
+		l.write("etc/"+name, content)
+	}
 }
 
 // AllowAptWithOneUser keeps apt from changing to its own user, which a namespace with one uid lacks.
@@ -79,24 +79,6 @@ func Shell(image []string) string {
 		}
 	}
 	return "/bin/sh"
-}
-
-// withAccounts adds our entries to a passwd or group file. Ours for the user
-// comes before any other with its id; for the rest, the image's own stand.
-func withAccounts(file, root, user, nobody string) string {
-	var others strings.Builder
-	for line := range strings.Lines(file) {
-		line = strings.TrimRight(line, "\r\n")
-		switch name, _, _ := strings.Cut(line, ":"); {
-		case name == "root":
-			root = line
-		case strings.HasPrefix(nobody, name+":"):
-			nobody = line
-		case name != "user" && line != "":
-			others.WriteString(line + "\n")
-		}
-	}
-	return root + "\n" + user + "\n" + others.String() + nobody + "\n"
 }
 
 // readImage returns a regular file of an image, or nothing.

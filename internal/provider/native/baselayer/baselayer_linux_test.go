@@ -9,13 +9,6 @@ import (
 	"testing"
 )
 
-func TestAccountsJoinTheImagesOwn(t *testing.T) {
-	got := withAccounts("root:own\r\nnode:1000\r\n\r\nuser:500\r\nnobody:own", "root:ours", "user:1000", "nobody:ours")
-	if want := "root:own\nuser:1000\nnode:1000\nnobody:own\n"; got != want {
-		t.Errorf("got %q, want %q", got, want)
-	}
-}
-
 func TestHidePrivate(t *testing.T) {
 	host, dir := t.TempDir(), filepath.Join(t.TempDir(), "mask")
 	for name, mode := range map[string]fs.FileMode{"bin/tool": 0o755, "share/app/key": 0o640, "closed/file": 0o644, "etc/conf": 0o644} {
