@@ -19,6 +19,9 @@ type CreateRequest struct {
 	Mounts      []string          `json:"mounts,omitempty" doc:"Host paths to show read-only at the same place. Operator only."`
 	Path        []string          `json:"path,omitempty" doc:"Directories to put first on PATH."`
 
+	Models []ModelRoute `json:"models,omitempty" doc:"Models that the agent phase may call, one route for each protocol."`
+	Budget float64      `json:"budget,omitempty" doc:"US dollars that model calls may cost in all."`
+
 	Setup     Setup     `json:"setup,omitzero"`
 	Agent     Agent     `json:"agent,omitzero"`
 	Limits    Limits    `json:"limits,omitzero"`

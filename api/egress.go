@@ -70,3 +70,33 @@ func (d EgressDecision) String() string {
 	}
 	return text
 }
+
+// Egress is a session's rules, and what its sandboxes tried to reach.
+type Egress struct {
+	Allow     []string         `json:"allow" doc:"What the agent phase may reach."`
+	Deny      []string         `json:"deny"`
+	Decisions []EgressDecision `json:"decisions" doc:"In the order in which each was first made."`
+	Omitted   int64            `json:"omitted,omitempty" doc:"Decisions for which the log had no room."`
+}
+
+// EgressChange changes a session's rules. Connections that they no longer allow are closed.
+type EgressChange struct {
+	Remove []string `json:"remove,omitempty" maxItems:"1000" doc:"Allow or deny rules to take away, first."`
+	Allow  []string `json:"allow,omitempty" maxItems:"1000"`
+	Deny   []string `json:"deny,omitempty" maxItems:"1000"`
+}
+
+// CredentialValues gives a session its credentials and model keys again, after a restart or to rotate them.
+type CredentialValues struct {
+	Values map[string]string `json:"values" doc:"By the name of the variable. They are never stored."`
+}
+
+// Refused returns the decisions that let nothing through.
+func (e Egress) Refused() (refused []EgressDecision) {
+	for _, d := range e.Decisions {
+		if d.Verdict != Allowed {
+			refused = append(refused, d)
+		}
+	}
+	return refused
+}

@@ -13,6 +13,7 @@ const (
 	EventSetupFailed     EventType = "setup.failed"
 	EventAgentStarted    EventType = "agent.started"
 	EventNotice          EventType = "notice" // something that the user should read
+	EventEgressChanged   EventType = "egress.changed"
 	EventParked          EventType = "session.parked"
 	EventWoken           EventType = "session.woken"
 	EventFrozen          EventType = "session.frozen"

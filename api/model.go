@@ -62,3 +62,26 @@ func (r ModelRoute) AllowsModel(name string) bool {
 		return name == allowed || open && strings.HasPrefix(name, start)
 	})
 }
+
+// Vendor returns the base URL of the protocol's maker, or "" if there is no such protocol.
+func (p ModelProtocol) Vendor() string {
+	return map[ModelProtocol]string{Anthropic: "https://api.anthropic.com", OpenAI: "https://api.openai.com/v1"}[p]
+}
+
+// Add counts other in u.
+func (u *ModelUsage) Add(other ModelUsage) {
+	u.Calls += other.Calls
+	u.InputTokens += other.InputTokens
+	u.OutputTokens += other.OutputTokens
+	u.CacheReadTokens += other.CacheReadTokens
+	u.CacheWriteTokens += other.CacheWriteTokens
+	u.Dollars += other.Dollars
+}
+
+// Dollars returns what some usage cost in all.
+func Dollars(usage []ModelUsage) (total float64) {
+	for _, row := range usage {
+		total += row.Dollars
+	}
+	return total
+}

@@ -34,6 +34,7 @@ type SessionPage struct {
 
 // Ended says what became of a session that its client has finished with.
 type Ended struct {
-	Kept    bool    `json:"kept"`
-	Session Session `json:"session,omitzero" doc:"Present if it was kept."`
+	Kept    bool             `json:"kept"`
+	Session Session          `json:"session,omitzero" doc:"Present if it was kept."`
+	Refused []EgressDecision `json:"refused,omitempty" doc:"What it tried to reach and could not."`
 }

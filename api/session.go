@@ -51,6 +51,10 @@ type Session struct {
 	Pinned   bool              `json:"pinned,omitempty"`
 	Timings  []Timing          `json:"timings,omitempty"`
 
+	MissingCredentials []string     `json:"missing_credentials,omitempty" doc:"Credentials and model keys that the server lost in a restart, and that a client must supply again."`
+	Spend              []ModelUsage `json:"spend,omitempty" doc:"By model."`
+	Budget             float64      `json:"budget,omitempty"`
+
 	CreatedAt time.Time `json:"created_at"`
 	UsedAt    time.Time `json:"used_at"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`

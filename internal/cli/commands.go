@@ -24,6 +24,7 @@ func (a *app) commandGroups() []commandGroup {
 			a.lsCommand,
 			a.statusCommand,
 			a.eventsCommand,
+			a.egressCommand,
 			a.parkCommand,
 			a.pinCommand,
 			a.rmCommand,

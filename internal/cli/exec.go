@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -45,12 +46,19 @@ and the exit code pass through. On a terminal (-t), Ctrl-P Ctrl-Q detaches.`,
 				}
 				command.Env[name] = value
 			}
+			if err := a.restoreCredentials(cmd.Context(), c, session); err != nil {
+				return err
+			}
 			if detach {
 				return a.startDetached(cmd.Context(), c, session, command)
 			}
+			started := time.Now()
 			exit, err := a.runInForeground(cmd.Context(), c, session, command, true)
 			if err != nil {
 				return err
+			}
+			if exit != nil && exit.Code != 0 {
+				a.explainFailure(cmd.Context(), c, session, started)
 			}
 			return a.exitWith(exit)
 		}),
@@ -87,6 +95,9 @@ leaves the command running.`,
 		Example: "  airlock attach dev",
 		Args:    arguments("SESSION", "[PROCESS]"),
 		RunE: a.withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+			if err := a.restoreCredentials(cmd.Context(), c, args[0]); err != nil {
+				return err
+			}
 			process, found, err := findProcess(cmd.Context(), c, args, func(p api.Process) bool { return p.Terminal && p.Exit == nil })
 			if err != nil {
 				return err

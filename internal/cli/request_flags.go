@@ -20,6 +20,9 @@ type requestFlags struct {
 
 	settings                       project.Settings // what flags fill in directly
 	env, envFiles, hosts, services []string         // what must be parsed first
+
+	deny, modelRoutes []string
+	budget            float64
 }
 
 func (f *requestFlags) register(cmd *cobra.Command) {
@@ -40,7 +43,7 @@ func (f *requestFlags) register(cmd *cobra.Command) {
 
 	flags.StringArrayVar(&s.Setup.Secrets, "secret", nil, "give setup your variable `NAME`, masked")
 	flags.StringArrayVar(&s.Setup.SecretFiles, "secret-file", nil, "give setup a file of yours, as `SRC:DST`")
-	flags.StringArrayVar(&s.Agent.Credentials, "credential", nil, "let the agent phase use, but not read, your variable at one host, as `NAME@HOST`")
+	flags.StringArrayVar(&s.Agent.Credentials, "credential", nil, "let the session use, but not read, your variable at one host, as `NAME@HOST`")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, as `NAME=VALUE`; NAME alone passes yours on")
 	flags.StringArrayVar(&f.envFiles, "env-file", nil, "set the variables in `FILE`")
 
@@ -52,7 +55,10 @@ func (f *requestFlags) register(cmd *cobra.Command) {
 
 	flags.StringSliceVar(&s.Agent.Allow, "allow", nil, "let the agent phase reach `HOST[:PORT]`")
 	flags.StringSliceVar(&s.Setup.Allow, "setup-allow", nil, "let setup reach `HOST[:PORT]`")
+	flags.StringSliceVar(&f.deny, "deny", nil, "deny `HOST[:PORT]` in both phases, whatever allows it")
 	flags.StringArrayVar(&f.hosts, "add-host", nil, "resolve a name, as `NAME:IP`; this allows nothing")
+	flags.StringArrayVar(&f.modelRoutes, "model-route", nil, "let the agent phase call a model with your key, as `PROTOCOL[@URL]`: anthropic or openai")
+	flags.Float64Var(&f.budget, "budget", 0, "refuse model calls once they have cost `DOLLARS`")
 
 	flags.Float64Var(&s.Limits.CPUs, "cpus", 0, "limit the sandbox to `N` CPUs (default 2)")
 	flags.Func("memory", "limit memory to `SIZE` (default 4g)", textFlag(s.Limits.Memory.UnmarshalText))

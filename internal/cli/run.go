@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -72,6 +73,9 @@ func (a *app) end(ctx context.Context, c *client.Client, id string) {
 	a.busy("looking for changes")
 	defer a.busy("")
 	ended, err := c.End(ctx, id)
+	if ended.Session.State != api.StateSetupFailed { // or create has shown them
+		a.showDenials(ended.Refused)
+	}
 	switch ref := cmp.Or(ended.Session.Name, id); {
 	case fault.Is(err, fault.NotFound):
 	case err != nil:
@@ -98,6 +102,9 @@ func (a *app) create(ctx context.Context, c *client.Client, request api.CreateRe
 	}})
 	if len(setupLog) > 0 && setupLog[len(setupLog)-1] != '\n' {
 		fmt.Fprintln(a.stderr)
+	}
+	if fault.Is(err, fault.SetupFailed) && session.ID != "" {
+		a.explainFailure(ctx, c, session.ID, time.Time{})
 	}
 	if err != nil && ctx.Err() != nil && session.ID != "" { // the user has no use for the log of a setup that they interrupted
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupPatience)

@@ -79,6 +79,8 @@ func (s status) summary() [][]string {
 		{"limits", fmt.Sprintf("%g cpus, %s memory, %d pids, %s disk", s.Limits.CPUs, s.Limits.Memory, s.Limits.Pids, s.Limits.Disk)},
 		{"usage", usage},
 		{"network", cmp.Or(strings.Join(s.Allow, ", "), "none")},
+		{"missing credentials", strings.Join(s.MissingCredentials, ", ")},
+		{"spend", spending(s.Session)},
 		{"withheld", strings.Join(s.Withheld, ", ")},
 		{"created", relativeTime(s.CreatedAt)},
 		{"used", relativeTime(s.UsedAt)},

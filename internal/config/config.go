@@ -26,10 +26,12 @@ type Config struct {
 
 	Linger api.Duration `toml:"linger" doc:"How long the per-user server stays with no client and no running sandbox."`
 
-	Requests  Requests           `toml:"requests"`
-	Pool      Pool               `toml:"pool"`
-	Retention Retention          `toml:"retention"`
-	Profiles  map[string]Profile `toml:"profiles"`
+	Requests  Requests                  `toml:"requests"`
+	Pool      Pool                      `toml:"pool"`
+	Retention Retention                 `toml:"retention"`
+	Network   Network                   `toml:"network"`
+	Prices    map[string]api.ModelPrice `toml:"prices" doc:"What a model costs, by its name, in place of the built-in price."`
+	Profiles  map[string]Profile        `toml:"profiles"`
 }
 
 // Requests bounds the API's calls. Rate and Open count for each user, and not on the private socket.

@@ -31,6 +31,8 @@ type Profile struct {
 	Setup       Setup        `toml:"setup"`
 	Agent       Agent        `toml:"agent"`
 	Credentials []Credential `toml:"credentials" doc:"Secrets that the gateway adds to requests."`
+	Models      []ModelRoute `toml:"models" doc:"Model routes that a session may ask for, one for each protocol."`
+	Budget      float64      `toml:"budget" doc:"US dollars that a session's model calls may cost: the default and the ceiling."`
 }
 
 // Setup is a profile's setup phase.

@@ -19,6 +19,7 @@ import (
 
 type credential struct {
 	api.Credential
+	scope       netrule.Rule
 	placeholder string
 }
 
@@ -26,9 +27,9 @@ func placeholder(key []byte, name string) string {
 	return "airlock-placeholder-" + hex.EncodeToString(derive(key, "placeholder "+name)[:12])
 }
 
-func (r *rules) credentialsFor(host string) (found []credential) {
+func (r *rules) credentialsFor(host string, port uint16) (found []credential) {
 	for _, c := range r.credentials {
-		if c.Host == host {
+		if c.scope.Matches(host, port) {
 			found = append(found, c)
 		}
 	}
@@ -58,7 +59,7 @@ func (x *exchange) authorize(header http.Header, credentials []credential) *refu
 		switch {
 		case !used:
 		case c.Value == "":
-			return &refusal{verdict: api.Unreachable, reason: "the server has restarted and no longer holds " + c.Name + "; run an airlock command in this session with that variable set"}
+			return &refusal{verdict: api.Unreachable, reason: "the server has restarted and no longer holds " + c.Name + "; supply it with `airlock egress SESSION --credential " + c.Name + "`"}
 		case !x.secure && !local:
 			return deny("", "%s would cross the internet unencrypted; use https", c.Name)
 		}

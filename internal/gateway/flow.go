@@ -195,7 +195,7 @@ func (f *flow) open(rawOnly bool) (upstream net.Conn, _ error) {
 		}
 		if refused = f.admit(way); refused == nil {
 			d := api.EgressDecision{Verdict: api.Allowed, Host: f.host, Port: f.port}
-			if !way.service {
+			if !way.service && len(f.grant.allow) == 0 { // or it would be wider than the rules were
 				d.Rule = joinTarget(f.host, f.port)
 			}
 			f.gate.record(d)

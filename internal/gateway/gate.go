@@ -51,7 +51,7 @@ func (gw *Gateway) Open(policy Policy, log func(api.EgressDecision)) *Gate {
 		authority: sync.OnceValues(func() (*authority, error) { return newAuthority(policy.Key) }),
 		flows:     map[*flow]struct{}{}, resolved: map[string]resolution{}, redirects: map[string]uint16{},
 	}
-	g.rules.Store(compile(policy))
+	g.rules.Store(gw.compile(policy))
 	return g
 }
 
@@ -106,7 +106,7 @@ func (g *Gate) Enable(ctx context.Context, guest *link.Guest, anyPort bool) (map
 // Update replaces the policy, all but its Key, and closes the connections that it no longer allows.
 func (g *Gate) Update(policy Policy) {
 	policy.Key = g.rules.Load().Key
-	r := compile(policy)
+	r := g.gateway.compile(policy)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.rules.Store(r)

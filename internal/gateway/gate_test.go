@@ -60,11 +60,11 @@ func TestPrivateAddressesNeedTheOperatorsWord(t *testing.T) {
 		{Policy{Allow: rulesOf(t, "inside.test", "10.0.0.0/8:22")}, "inside.test", "--allow 10.0.0.5:80"},
 		{Policy{Allow: rulesOf(t, "inside.test", "10.0.0.0/8")}, "inside.test", "10.0.0.5:80"},
 		{Policy{Allow: rulesOf(t, "inside.test"), Hosts: pinned}, "inside.test", "10.0.0.9:80"},
-		{Policy{Allow: rulesOf(t, "inside.test"), Private: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}}, "inside.test", "10.0.0.5:80"},
+		{Policy{Allow: rulesOf(t, "mirror.test")}, "mirror.test", "10.9.0.1:80"},
 		{Policy{Allow: rulesOf(t, "localhost:80")}, "127.0.0.1", "127.0.0.1:80"},
 	} {
-		f := start(t, c.policy, sayHost)
-		f.names = map[string][]string{"inside.test": {"10.0.0.5"}, "mixed.test": {"10.0.0.5", publicAddr}, "mapped.test": {"::ffff:127.0.0.1"}}
+		f := start(t, c.policy, sayHost, func(o *Options) { o.Private = []netip.Prefix{netip.MustParsePrefix("10.9.0.0/24")} })
+		f.names = map[string][]string{"inside.test": {"10.0.0.5"}, "mirror.test": {"10.9.0.1"}, "mixed.test": {"10.0.0.5", publicAddr}, "mapped.test": {"::ffff:127.0.0.1"}}
 		_, err := f.open(wire.EgressTarget{Host: c.host, Port: 80})
 		if strings.Contains(c.want, " ") {
 			if err == nil || len(f.dialled) > 0 || !strings.Contains(err.Error(), c.want) {

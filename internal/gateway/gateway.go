@@ -46,6 +46,8 @@ type Options struct {
 	// Proxy is an HTTP or HTTPS proxy that carries traffic to public addresses, but for Direct.
 	Proxy  *url.URL
 	Direct []netrule.Rule
+	// Private lists ranges that count as public.
+	Private []netip.Prefix
 	// ExtraCA holds PEM certificates that the gateway and every sandbox trust beside the usual ones.
 	ExtraCA []byte
 }
@@ -53,6 +55,7 @@ type Options struct {
 // Gateway makes the gates of one server.
 type Gateway struct {
 	options Options
+	shared  func() *http.Transport
 	roots   func() *x509.CertPool // nil for the system's
 }
 
@@ -60,7 +63,7 @@ type Gateway struct {
 func New(options Options) *Gateway {
 	options.Resolver = cmp.Or[Resolver](options.Resolver, net.DefaultResolver)
 	options.Dialer = cmp.Or[Dialer](options.Dialer, &net.Dialer{})
-	return &Gateway{options: options, roots: sync.OnceValue(func() *x509.CertPool {
+	gw := &Gateway{options: options, roots: sync.OnceValue(func() *x509.CertPool {
 		if len(options.ExtraCA) == 0 {
 			return nil
 		}
@@ -71,11 +74,15 @@ func New(options Options) *Gateway {
 		pool.AppendCertsFromPEM(options.ExtraCA)
 		return pool
 	})}
+	gw.shared = sync.OnceValue(gw.newTransport)
+	return gw
 }
 
-// Transport returns a transport for the hosts that the operator configured, such as a
+// Transport returns the transport for the hosts that the operator configured, such as a
 // model's. It goes through the proxy and trusts the extra CA, but applies no policy.
-func (gw *Gateway) Transport() *http.Transport {
+func (gw *Gateway) Transport() *http.Transport { return gw.shared() }
+
+func (gw *Gateway) newTransport() *http.Transport {
 	return &http.Transport{
 		Proxy: func(r *http.Request) (*url.URL, error) {
 			host, port, err := splitTarget(r.URL)

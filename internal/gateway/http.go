@@ -100,7 +100,10 @@ func (x *exchange) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		service.Handler.ServeHTTP(w, r)
 		return
 	}
-	credentials := rules.credentialsFor(x.host)
+	var credentials []credential
+	if x.grant.credential {
+		credentials = rules.credentialsFor(x.host, x.port)
+	}
 	if refused := x.authorize(r.Header, credentials); refused != nil {
 		writeError(w, x.refuse(refused, ""))
 		return
@@ -113,7 +116,7 @@ func (x *exchange) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			if len(credentials) == 0 {
 				return nil
 			}
-			return MaskResponse(response, rules.masker())
+			return MaskResponse(response, rules.replyMasker())
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
 			if r.Context().Err() == nil {
@@ -129,7 +132,7 @@ func (x *exchange) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if len(credentials) > 0 {
 		r.Header.Set("Accept-Encoding", "identity")
 		r.Header.Del("Sec-WebSocket-Extensions") // compression
-		w = maskedHeaders{ResponseWriter: w, masker: rules.masker()}
+		w = maskedHeaders{ResponseWriter: w, masker: rules.replyMasker()}
 	}
 	w.Header()["Content-Type"] = nil // or net/http would guess one
 	_ = http.NewResponseController(w).EnableFullDuplex()

@@ -25,9 +25,7 @@ type Policy struct {
 	Deny   []netrule.Rule // wins over everything else
 	// Hosts overrides DNS. A name in it may lead to a private address, if a rule allows the name.
 	Hosts map[string]netip.Addr
-	// Private lists ranges that count as public.
-	Private []netip.Prefix
-	// Credentials are added to requests for their hosts, which they do not allow by themselves.
+	// Credentials are added to requests for their HOST[:PORT], if a rule allows it: Public is not enough.
 	// An empty Value is one that the server has lost.
 	Credentials []api.Credential
 	// Services are made-up hosts that the server answers itself, on port 80, by name.
@@ -46,29 +44,37 @@ type Service struct {
 }
 
 // Ports returns the ports that are worth listening on where the provider cannot redirect.
-func (p Policy) Ports() []uint16 { return compile(p).ports(func(netrule.Rule) bool { return true }) }
+func (p Policy) Ports() []uint16 { return p.ports(func(netrule.Rule) bool { return true }) }
 
 // rules is a Policy that is ready to be applied. It never changes.
 type rules struct {
 	Policy
+	private     []netip.Prefix
 	credentials []credential
-	masker      func() *redact.Masker
+	masker      func() *redact.Masker // for the log
+	replyMasker func() *redact.Masker
 }
 
-func compile(policy Policy) *rules {
-	r := &rules{Policy: policy}
-	secrets := slices.Clone(policy.Secrets)
+func (gw *Gateway) compile(policy Policy) *rules {
+	r := &rules{Policy: policy, private: gw.options.Private}
+	var values []string
 	for _, given := range policy.Credentials {
-		r.credentials = append(r.credentials, credential{Credential: given, placeholder: placeholder(policy.Key, given.Name)})
-		secrets = append(secrets, given.Value)
+		scope, _, _ := netrule.ParseCredentialHost(given.Host) // or else it matches no host
+		r.credentials = append(r.credentials, credential{Credential: given, scope: scope, placeholder: placeholder(policy.Key, given.Name)})
+		values = append(values, given.Value)
 	}
-	r.masker = sync.OnceValue(func() *redact.Masker {
-		for _, secret := range secrets {
-			secrets = append(secrets, strings.ToLower(secret)) // as a host name has it
-		}
-		return redact.New(secrets)
-	})
+	r.masker = sync.OnceValue(func() *redact.Masker { return inEitherCase(slices.Concat(values, policy.Secrets)) })
+	r.replyMasker = sync.OnceValue(func() *redact.Masker { return inEitherCase(values) })
 	return r
+}
+
+// inEitherCase also masks secrets in lower case, as the names of hosts and headers have them.
+func inEitherCase(secrets []string) *redact.Masker {
+	all := slices.Clone(secrets)
+	for _, secret := range secrets {
+		all = append(all, strings.ToLower(secret))
+	}
+	return redact.New(all)
 }
 
 // anyPort stands for the port of a name that is only being looked up.
@@ -104,7 +110,7 @@ func (g grant) intercepted() bool { return g.restricted() || g.credential }
 
 // keeps reports whether a connection that was opened under old may go on under g.
 func (g grant) keeps(old grant) bool {
-	return !g.restricted() || slices.Equal(g.allow, old.allow) && slices.Equal(g.deny, old.deny)
+	return g.credential == old.credential && (!g.restricted() || slices.Equal(g.allow, old.allow) && slices.Equal(g.deny, old.deny))
 }
 
 // permit decides on a canonical host by its name alone. addr, if valid, is an address of
@@ -145,12 +151,12 @@ func (r *rules) permit(host string, port uint16, addr netip.Addr) (granted grant
 	default:
 		return granted, deny(joinTarget(addr.String(), port), "its address %s is not public", addr)
 	}
-	granted.credential = len(r.credentialsFor(host)) > 0
+	granted.credential = named && len(r.credentialsFor(host, port)) > 0
 	return granted, nil
 }
 
 func (r *rules) countsAsPublic(addr netip.Addr) bool {
-	return netrule.IsPublic(addr) || slices.ContainsFunc(r.Private, func(p netip.Prefix) bool { return p.Contains(addr) })
+	return netrule.IsPublic(addr) || slices.ContainsFunc(r.private, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
 func (r *rules) namesPrivate(addr netip.Addr, port uint16) bool {
@@ -203,13 +209,13 @@ func (r *rules) intercepts() bool {
 }
 
 // ports lists the ports of the chosen allow rules. The web's stand in for a wide range.
-func (r *rules) ports(chosen func(netrule.Rule) bool) []uint16 {
+func (p Policy) ports(chosen func(netrule.Rule) bool) []uint16 {
 	const narrow = 16
 	var ports []uint16
-	if r.Public {
+	if p.Public {
 		ports = append(ports, 80, 443)
 	}
-	for _, rule := range r.Allow {
+	for _, rule := range p.Allow {
 		if !chosen(rule) {
 			continue
 		}

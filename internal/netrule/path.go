@@ -56,5 +56,5 @@ func (r Rule) DeniesRequest(method, path string) bool {
 }
 
 func (r Rule) hasMethod(method string) bool {
-	return r.methods == "" || slices.Contains(strings.Split(r.methods, ","), method)
+	return r.methods == "" || slices.Contains(strings.Split(r.methods, "|"), method)
 }

@@ -1,6 +1,6 @@
 // Package netrule reads and compares the rules that say what a sandbox may reach:
 //
-//	[METHOD[,METHOD] ]HOST[:PORT[-PORT]][/PATH]
+//	[METHOD[|METHOD] ]HOST[:PORT[-PORT]][/PATH]
 //
 // HOST is a name, *.domain, *, an address or a range of addresses. A rule
 // without a port, a method or a path takes in every one.
@@ -24,12 +24,12 @@ type Rule struct {
 	name      string       // a canonical name, "*.domain" or "*"; empty if prefix is set
 	prefix    netip.Prefix // an address or a range
 	low, high uint16
-	methods   string // sorted and joined by commas
+	methods   string // sorted and joined by |
 	path      string // normalised; empty for every path
 }
 
 var ruleSyntax = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(?:([A-Za-z]+(?:\s*,\s*[A-Za-z]+)*)\s+)?` + // methods
+	return regexp.MustCompile(`^(?:([A-Za-z]+(?:\s*\|\s*[A-Za-z]+)*)\s+)?` + // methods
 		`(?:((?i)https?)://)?` +
 		`(\[[^\]]+\]|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(?:/\d+)?|[\d.]+/\d+|[^:/\s]+)` + // host
 		`(?::(\*|\d+(?:-\d+)?))?` +
@@ -46,6 +46,9 @@ func Parse(text string) (Rule, error) {
 			Fix("write one host in each rule, such as example.com, '*.example.com:443', 10.0.0.0/8 or 'GET example.com/path'")
 	}
 	methods, scheme, host, ports, path := parts[1], strings.ToLower(parts[2]), parts[3], parts[4], parts[5]
+	if slices.Contains(knownMethods, parts[0]) { // what is left of "GET,HEAD example.com" in a list
+		return Rule{}, fault.New(fault.Invalid, "the network rule %q is a method with no host", text).Fix("join methods with |, as in 'GET|HEAD example.com'")
+	}
 	if ports == "" {
 		ports = map[string]string{"": "*", "http": "80", "https": "443"}[scheme]
 	}
@@ -75,14 +78,14 @@ func ParseAll(texts []string) ([]Rule, error) {
 }
 
 func (r *Rule) setMethods(text string) error {
-	methods := strings.Fields(strings.ToUpper(strings.ReplaceAll(text, ",", " ")))
+	methods := strings.Fields(strings.ToUpper(strings.ReplaceAll(text, "|", " ")))
 	for _, method := range methods {
 		if !slices.Contains(knownMethods, method) {
 			return fault.New(fault.Invalid, "%s is not an HTTP method", method).Fix("use %s", strings.Join(knownMethods, ", "))
 		}
 	}
 	slices.Sort(methods)
-	r.methods = strings.Join(slices.Compact(methods), ",")
+	r.methods = strings.Join(slices.Compact(methods), "|")
 	return nil
 }
 
@@ -229,7 +232,7 @@ func (r Rule) Covers(other Rule) bool {
 	if other.low < r.low || other.high > r.high || other.Private() && !r.Private() {
 		return false
 	}
-	for method := range strings.SplitSeq(other.methods, ",") {
+	for method := range strings.SplitSeq(other.methods, "|") {
 		if !r.AllowsRequest(method, other.path) {
 			return false
 		}
@@ -238,4 +241,20 @@ func (r Rule) Covers(other Rule) bool {
 		return other.prefix.Bits() >= r.prefix.Bits() && r.prefix.Contains(other.prefix.Addr())
 	}
 	return r.MatchesHost(other.name)
+}
+
+// ParseCredentialHost reads the HOST[:PORT] of a credential. scope is where the
+// credential may be sent, and implied is the least that must be allowed for it to be of use.
+func ParseCredentialHost(text string) (scope, implied Rule, err error) {
+	if scope, err = Parse(text); err != nil {
+		return Rule{}, Rule{}, err
+	}
+	if _, exact := scope.Host(); !exact || scope.HTTP() {
+		return Rule{}, Rule{}, fault.New(fault.Invalid, "%.80q is not exactly one host", text).
+			Fix("write HOST or HOST:PORT, and repeat the credential for each host")
+	}
+	if implied = scope; scope.AnyPort() {
+		implied.low, implied.high = 443, 443
+	}
+	return scope, implied, nil
 }

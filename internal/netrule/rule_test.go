@@ -28,7 +28,7 @@ var canonical = map[string]string{
 	"[::ffff:10.0.0.1]:80":       "10.0.0.1:80",
 	"fd00::/8":                   "[fd00::/8]",
 	"HTTPS://example.com/":       "example.com:443",
-	"post, get a.test//v1/./x/*": "GET,POST a.test/v1/x",
+	"post| get a.test//v1/./x/*": "GET|POST a.test/v1/x",
 	"a.test/repos/*/a%20b":       "a.test/repos/*/a%20b",
 }
 
@@ -40,7 +40,7 @@ func TestParse(t *testing.T) {
 	}
 	for _, text := range []string{
 		"", "a.test,b.test", "a.test b.test", "a*.test", "a..test", "a.test:0", "a.test:70000", "a.test:9-1", "a\x00.test", "bücher.test",
-		"\u212a.test", "2130706433", "0x7f.1", "127.1", "10.0.0.0/33", "*.10.0.0.1", "FETCH a.test", "a.test/../x", "a.test/x*", "u:p@a.test", "ftp://a.test",
+		"\u212a.test", "2130706433", "0x7f.1", "127.1", "10.0.0.0/33", "*.10.0.0.1", "FETCH a.test", "GET", "a.test/../x", "a.test/x*", "u:p@a.test", "ftp://a.test",
 	} {
 		if _, err := Parse(text); !fault.Is(err, fault.Invalid) || fault.HintOf(err) == "" {
 			t.Errorf("%q: got %v, want an error with a fix", text, err)
@@ -57,7 +57,7 @@ func TestCovers(t *testing.T) {
 		{"0.0.0.0/0", "127.0.0.1", false}, {"10.0.0.0/8", "10.1.0.0/16:5", true}, {"10.0.0.0/16", "10.0.0.0/8", false}, {"10.0.0.0/8", "a.test", false},
 		{"*.a.test", "x.y.a.test", true}, {"*.a.test", "*.b.a.test", true}, {"*.a.test", "a.test", false}, {"*.a.test", "evila.test", false},
 		{"*.a.test", "*", false}, {"a.test", "8.8.8.8", false}, {"a.test:443", "a.test", false}, {"a.test", "GET a.test/x", true},
-		{"GET a.test", "a.test", false}, {"GET a.test", "GET,PUT a.test", false}, {"a.test/x", "a.test/xy", false},
+		{"GET a.test", "a.test", false}, {"GET a.test", "GET|PUT a.test", false}, {"a.test/x", "a.test/xy", false},
 		{"a.test/*/y", "a.test/x/y/z", true}, {"a.test/x/y", "a.test/*/y", false},
 	} {
 		if got := mustParse(t, c.ceiling).Covers(mustParse(t, c.rule)); got != c.want {

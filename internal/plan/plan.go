@@ -39,6 +39,8 @@ type Plan struct {
 	Hosts       map[string]netip.Addr `json:"hosts,omitempty"`
 	Deny        []netrule.Rule        `json:"deny,omitempty"`
 	Credentials []api.Credential      `json:"credentials,omitempty"` // without their values
+	Models      []Model               `json:"models,omitempty"`
+	Budget      float64               `json:"budget,omitempty"` // US dollars; zero is no limit
 
 	Setup Setup `json:"setup"`
 	Agent Agent `json:"agent"`

@@ -29,6 +29,9 @@ func (p *Planner) Plan(caller Caller, request api.CreateRequest) (Order, error) 
 	if err != nil {
 		return Order{}, err
 	}
+	if request, err = withCredentialRules(profile, request); err != nil {
+		return Order{}, err
+	}
 	order, err := p.merge(name, profile, request)
 	if err != nil {
 		return Order{}, err
@@ -39,6 +42,9 @@ func (p *Planner) Plan(caller Caller, request api.CreateRequest) (Order, error) 
 		}
 	}
 	if order.Secrets, err = gatherSecrets(profile, request, &order.Plan); err != nil {
+		return Order{}, err
+	}
+	if err := p.planModels(caller, profile, request, &order); err != nil {
 		return Order{}, err
 	}
 	return order, order.checkNothingStoresASecret()

@@ -27,7 +27,10 @@ type Secrets struct {
 }
 
 // Masker returns a masker of everything that a sandbox or a message could leak.
-func (s *Secrets) Masker() *redact.Masker {
+func (s *Secrets) Masker() *redact.Masker { return redact.New(s.Values()) }
+
+// Values lists every secret.
+func (s *Secrets) Values() []string {
 	values := slices.Collect(maps.Values(s.Vars))
 	for _, file := range s.Files {
 		values = append(values, string(file.Content))
@@ -39,7 +42,7 @@ func (s *Secrets) Masker() *redact.Masker {
 		password, _ := s.RepoUser.Password()
 		values = append(values, cmp.Or(password, s.RepoUser.Username()))
 	}
-	return redact.New(values)
+	return values
 }
 
 // gatherSecrets collects the values of a session's secrets, and puts their names in its plan.
@@ -109,14 +112,13 @@ func credentials(profile config.Profile, request api.CreateRequest) (all []api.C
 	}
 	all = append(all, request.Credentials...)
 	for i, credential := range all {
-		if all[i].Host, err = netrule.CanonicalHost(credential.Host); err != nil {
+		scope, _, err := netrule.ParseCredentialHost(credential.Host)
+		if err != nil {
 			return nil, fmt.Errorf("credential %s: %w", credential.Name, err)
 		}
-		if err := CheckEnv(map[string]string{credential.Name: credential.Value}); err != nil {
+		all[i].Host, all[i].Value = scope.String(), strings.TrimSpace(credential.Value)
+		if err := CheckCredential(credential.Name, all[i].Value); err != nil {
 			return nil, err
-		}
-		if credential.Value == "" {
-			return nil, invalid("the credential %s has no value", credential.Name).Fix("set that variable")
 		}
 	}
 	return all, nil

@@ -29,6 +29,9 @@ func New(settings *config.Config, known []string) (*Planner, error) {
 	if pool.MaxRunning < 1 || min(pool.Idle, pool.Grace, retention.TTL, retention.Sweep) <= 0 || retention.DiskCap <= 0 {
 		return nil, invalid("every setting under [pool] and [retention] must be above zero").Fix("raise it, or remove it for the default")
 	}
+	if err := checkPrices(settings.Prices); err != nil {
+		return nil, err
+	}
 	for _, name := range settings.ProfileNames() {
 		if err := p.checkProfile(name); err != nil {
 			return nil, invalid("profile %q: %s", name, fault.Describe(err)).
@@ -75,7 +78,11 @@ func (p *Planner) checkProfile(name string) error {
 		err = cmp.Or(err, checkVariableName(variable), source.Check())
 	}
 	for _, credential := range profile.Credentials {
-		err = cmp.Or(err, checkVariableName(credential.Name), credential.From.Check())
+		_, _, hostErr := netrule.ParseCredentialHost(credential.Host)
+		err = cmp.Or(err, checkVariableName(credential.Name), hostErr, credential.From.Check())
+	}
+	for _, route := range profile.Models {
+		err = cmp.Or(err, checkRoute(route.Protocol, route.Upstream), route.From.Check())
 	}
 	return err
 }

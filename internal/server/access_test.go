@@ -56,6 +56,10 @@ var everyRoute = map[string]reach{
 	"GET /v1/sessions/{session}/events":    ownerOnly,
 	"GET /v1/sessions/{session}/setup-log": ownerOnly,
 
+	"GET /v1/sessions/{session}/egress":      ownerOnly,
+	"PATCH /v1/sessions/{session}/egress":    ownerOnly,
+	"PUT /v1/sessions/{session}/credentials": ownerOnly,
+
 	"POST /v1/sessions/{session}/exec":                        ownerOnly,
 	"POST /v1/sessions/{session}/processes":                   ownerOnly,
 	"GET /v1/sessions/{session}/processes":                    ownerOnly,

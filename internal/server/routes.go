@@ -17,6 +17,7 @@ func (s *Server) addRoutes() {
 	s.processRoutes()
 	s.fileRoutes()
 	s.portRoutes()
+	s.egressRoutes()
 	s.codeRoutes()
 	s.tokenRoutes()
 	s.serverRoutes()

@@ -48,6 +48,9 @@ func (s *Server) sessionRoutes() {
 		func(c *call, in *body[api.PinRequest]) error { return c.session.Pin(c.ctx, in.Body.Pinned) })
 	handleJSON(s, route{id: "end-session", pattern: "POST " + one + "/end", summary: "Park a session whose workspace was written to, and remove any other"},
 		func(c *call, _ *none) (ended api.Ended, err error) {
+			if egress, err := c.session.Egress(c.ctx); err == nil { // an unreadable log must not keep a session from ending
+				ended.Refused = egress.Refused()
+			}
 			if ended.Kept, err = c.session.End(c.ctx); ended.Kept {
 				ended.Session = c.session.Info()
 			}

@@ -68,7 +68,9 @@ func Open(ctx context.Context, o Options) (_ *Service, err error) {
 	s.onClose(s.Store.Close)
 	s.Providers = sandbox.NewProviders(s.Store, builders, s.Planner.AllowProvider)
 	s.onClose(s.Providers.Close)
-	s.Gateway = gateway.New(gateway.Options{})
+	if s.Gateway, err = newGateway(s.Config.Network, o.Log); err != nil {
+		return nil, err
+	}
 	lines := slog.NewLogLogger(o.Log.Handler(), slog.LevelInfo)
 
 	s.Sessions, err = session.Open(ctx, session.Options{

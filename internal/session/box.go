@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/airlock-run/airlock/api"
@@ -19,6 +20,9 @@ type box struct {
 	*sandbox.Sandbox
 	gate *gateway.Gate
 	env  map[string]string
+
+	anyPort  bool
+	laterEnv atomic.Pointer[map[string]string] // replaces env once the network rules have changed
 }
 
 // disconnect ends the sandbox's connections. Its processes keep running.
@@ -56,8 +60,10 @@ func keepsRoot(h host, rec *record) bool {
 func (s *Session) startSandbox(ctx context.Context, h host, phase api.Phase) (*box, error) {
 	started := time.Now()
 	_, rec := s.view()
-	policy := s.policy(phase)
-	gate := s.m.gateway.Open(policy, nil)
+	gate, policy, err := s.openGate(ctx, phase)
+	if err != nil {
+		return nil, err
+	}
 	spec := s.spec(h, &rec, phase)
 	spec.Ports = policy.Ports()
 	s.update(func() { s.rec.Sandbox = spec.Name })
@@ -89,5 +95,5 @@ func (s *Session) startSandbox(ctx context.Context, h host, phase api.Phase) (*b
 		mode = "reconnect"
 	}
 	s.timed(api.StageSandboxStart, mode, started)
-	return &box{Sandbox: acquired, gate: gate, env: environment(&rec, phase, egressEnv)}, nil
+	return &box{Sandbox: acquired, gate: gate, anyPort: h.AnyPortEgress, env: environment(&rec, phase, egressEnv)}, nil
 }

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"maps"
@@ -20,7 +21,7 @@ import (
 func (l *Lease) Complete(command api.Command) api.Command { return l.box.complete(command) }
 
 func (b *box) complete(command api.Command) api.Command {
-	env := maps.Clone(b.env)
+	env := maps.Clone(*cmp.Or(b.laterEnv.Load(), &b.env))
 	if command.Terminal != nil && env["TERM"] == "" {
 		env["TERM"] = "xterm-256color"
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/gateway"
 	"github.com/airlock-run/airlock/internal/plan"
 	"github.com/airlock-run/airlock/internal/store"
 )
@@ -45,7 +46,7 @@ func (m *Manager) create(ctx context.Context, owner string, order plan.Order, op
 		State: api.StateProvisioning, CreatedAt: time.Now(),
 	})
 	s.rec = record{Plan: order.Plan, Labels: order.Labels, Retention: order.Retention, UsedAt: s.created}
-	s.network.credentials = order.Secrets.Credentials
+	s.network, s.traffic.log = network{credentials: order.Secrets.Credentials, setupSecrets: order.Secrets.Values()}, new(gateway.Log)
 	if s.requestKey != "" {
 		s.rec.Digest = digest(order)
 	}

@@ -31,6 +31,8 @@ type record struct {
 
 	Notes map[string]json.RawMessage `json:"notes,omitempty"` // see Note
 
+	Spend []api.ModelUsage `json:"spend,omitempty"`
+
 	Reason   string       `json:"reason,omitempty"`
 	Removing bool         `json:"removing,omitempty"` // removal failed halfway, and the sweep retries it
 	Timings  []api.Timing `json:"timings,omitempty"`
@@ -68,6 +70,7 @@ func (s *Session) save(ctx context.Context, also ...func(*store.Tx) error) error
 	if err != nil {
 		return err
 	}
+	also = append(also, s.writeTraffic())
 	err = s.m.db.Write(context.WithoutCancel(ctx), func(tx *store.Tx) error {
 		err := tx.PutSession(store.Session{
 			ID: s.id, Owner: s.owner, Name: s.name, RequestKey: s.requestKey, State: state, CreatedAt: s.created, Record: encoded,

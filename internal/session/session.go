@@ -26,6 +26,8 @@ type Session struct {
 
 	locals sync.Map // see Local
 
+	traffic traffic
+
 	mu        sync.Mutex
 	state     api.State
 	rec       record
@@ -60,9 +62,7 @@ func (s *Session) Info() api.Session {
 		Limits: rec.Plan.Limits, Controls: rec.Controls, Withheld: rec.Exported.Withheld,
 		Changed: rec.Files.Changed, Pinned: rec.Retention.Pinned, Timings: rec.Timings,
 		CreatedAt: s.created, UsedAt: rec.UsedAt, ExpiresAt: expiry(state, &rec),
-	}
-	for _, rule := range rec.Plan.Agent.Allow {
-		info.Allow = append(info.Allow, rule.String())
+		Allow: ruleTexts(rec.Plan.Agent.Allow), MissingCredentials: s.missingCredentials(), Spend: rec.Spend, Budget: rec.Plan.Budget,
 	}
 	return info
 }

@@ -36,11 +36,11 @@ const (
 )
 
 var protocols = map[api.ModelProtocol]struct {
-	vendor, variable, basePath string
-	paths                      []string
+	variable, basePath string
+	paths              []string
 }{
-	api.Anthropic: {"https://api.anthropic.com", "ANTHROPIC_BASE_URL", "", []string{"/v1/messages", pathCountTokens}},
-	api.OpenAI:    {"https://api.openai.com/v1", "OPENAI_BASE_URL", "/v1", []string{pathChat, "/v1/responses", "/v1/responses/compact", "/v1/embeddings"}},
+	api.Anthropic: {"ANTHROPIC_BASE_URL", "", []string{"/v1/messages", pathCountTokens}},
+	api.OpenAI:    {"OPENAI_BASE_URL", "/v1", []string{pathChat, "/v1/responses", "/v1/responses/compact", "/v1/embeddings"}},
 }
 
 // passedHeaders are all that a caller says to the provider beside the body. Others could pick an account or another upstream.
@@ -66,13 +66,13 @@ type Route struct {
 
 // New returns a route.
 func New(options Options) (*Route, error) {
-	protocol, ok := protocols[options.Protocol]
-	if !ok {
+	vendor := options.Protocol.Vendor()
+	if vendor == "" {
 		return nil, fault.New(fault.Invalid, "%q is not a model protocol", options.Protocol).Fix("choose anthropic or openai")
 	}
-	upstream, err := url.Parse(strings.TrimRight(cmp.Or(options.Upstream, protocol.vendor), "/"))
+	upstream, err := url.Parse(strings.TrimRight(cmp.Or(options.Upstream, vendor), "/"))
 	if err != nil {
-		return nil, fault.New(fault.Invalid, "the model's upstream is not a URL").Fix("write one such as %s", protocol.vendor)
+		return nil, fault.New(fault.Invalid, "the model's upstream is not a URL").Fix("write one such as %s", vendor)
 	}
 	if options.Protocol == api.Anthropic && !strings.HasSuffix(upstream.Path, "/v1") || upstream.Path == "" {
 		upstream.Path += "/v1"
@@ -140,7 +140,7 @@ func (r *Route) call(request *http.Request) (*http.Response, error) {
 	}
 	if r.options.Key == "" {
 		return nil, fault.New(fault.Denied, "the server has restarted and no longer holds the model's key").
-			Fix("run an airlock command in this session with %s set", r.options.KeyName())
+			Fix("supply it with `airlock egress SESSION --credential %s`", r.options.KeyName())
 	}
 	body, err := io.ReadAll(io.LimitReader(request.Body, maxRequest+1))
 	if err != nil {
