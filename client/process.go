@@ -5,21 +5,41 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/fault"
 )
 
 // Exec runs a command to its end and returns what it printed. Cancelling ctx ends the command.
 func (c *Client) Exec(ctx context.Context, session string, exec api.ExecRequest) (api.ExecResult, error) {
+	if err := checkText(exec.Command); err != nil {
+		return api.ExecResult{}, err
+	}
 	return call[api.ExecResult](ctx, c, request{method: http.MethodPost, path: sessionPath(session, "exec"), json: exec})
 }
 
 // Start runs a command in the background. Attach reads its output.
 func (c *Client) Start(ctx context.Context, session string, command api.Command) (api.Process, error) {
+	if err := checkText(command); err != nil {
+		return api.Process{}, err
+	}
 	return call[api.Process](ctx, c, request{method: http.MethodPost, path: sessionPath(session, "processes"), json: command})
+}
+
+// checkText refuses bytes that JSON would replace, which would make it another command.
+func checkText(command api.Command) error {
+	texts := slices.Concat(command.Argv, []string{command.Dir}, slices.Collect(maps.Values(command.Env)))
+	if slices.ContainsFunc(texts, func(text string) bool { return !utf8.ValidString(text) }) {
+		return fault.New(fault.Invalid, "the command's arguments, directory or variables are not UTF-8").
+			Fix("send such bytes on stdin, or have a shell in the sandbox make them with printf")
+	}
+	return nil
 }
 
 // Processes lists the running commands and the latest finished ones, in order of start.
@@ -67,6 +87,16 @@ func (c *Client) Input(ctx context.Context, session, process string, data []byte
 // Feed copies r to a command's standard input, and closes that at r's end.
 // Cancelling ctx ends Feed at once, but cannot end a Read of r that is blocked.
 func (c *Client) Feed(ctx context.Context, session, process string, r io.Reader) error {
+	return c.feed(ctx, session, process, r, false)
+}
+
+// Type is Feed for a person at a terminal, who sees what arrives: it goes on
+// after losing the keys that were under way when a connection broke.
+func (c *Client) Type(ctx context.Context, session, process string, keys io.Reader) error {
+	return c.feed(ctx, session, process, keys, true)
+}
+
+func (c *Client) feed(ctx context.Context, session, process string, r io.Reader, mayLose bool) error {
 	const (
 		chunkSize = 64 << 10
 		readAhead = api.MaxInput/chunkSize - 1 // what is read during one call travels together in the next
@@ -102,7 +132,8 @@ func (c *Client) Feed(ctx context.Context, session, process string, r io.Reader)
 			batch = chunk{append(batch.data, next.data...), next.err}
 		}
 		ended := errors.Is(batch.err, io.EOF)
-		if err := c.Input(ctx, session, process, batch.data, ended); err != nil || ended {
+		err := c.Input(ctx, session, process, batch.data, ended)
+		if ended || err != nil && (!mayLose || !errors.Is(err, errNoAnswer)) {
 			return err
 		}
 		if batch.err != nil {

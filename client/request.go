@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"syscall"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -103,8 +104,23 @@ func linesOf[T any](ctx context.Context, c *Client, response *http.Response) ite
 	}
 }
 
-// open makes a request and returns its successful response, whose body the caller closes.
+// open makes a request and returns its successful response, whose body the caller
+// closes. It waits a little for a server that is changing over or limiting the rate.
 func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
+	response, err := c.attempt(ctx, r)
+	if r.body != nil || !errors.Is(err, errTurnedAway) {
+		return response, err
+	}
+	for away := (outage{patience: retryPatience}); errors.Is(err, errNotTaken); {
+		if err := away.wait(ctx, err); err != nil {
+			return nil, err
+		}
+		response, err = c.attempt(ctx, r)
+	}
+	return response, err
+}
+
+func (c *Client) attempt(ctx context.Context, r request) (*http.Response, error) {
 	var body io.Reader
 	contentType := ""
 	switch {
@@ -139,6 +155,10 @@ func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
 	// The transport alone follows no redirect, so the token goes nowhere else.
 	response, err := c.transport.RoundTrip(outgoing)
 	if err != nil {
+		// A unix socket is reset only by a peer that left some of the request unread.
+		if strings.HasPrefix(c.address, "unix:") && ctx.Err() == nil && (errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)) {
+			return nil, marked{c.broken(ctx, err), errTurnedAway}
+		}
 		return nil, c.broken(ctx, err)
 	}
 	if response.StatusCode < http.StatusMultipleChoices {
@@ -148,7 +168,7 @@ func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
 	var failure api.Error
 	if err := json.NewDecoder(io.LimitReader(response.Body, maxErrorBody)).Decode(&failure); err == nil && failure.Code != "" {
 		if response.Header.Get("Retry-After") != "" {
-			return nil, marked{&failure}
+			return nil, marked{&failure, errTurnedAway}
 		}
 		return nil, &failure
 	}
@@ -174,7 +194,7 @@ func (c *Client) broken(ctx context.Context, err error) error {
 	}
 	silence = silence.Fix("check that the server is running and that the address is right")
 	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
-		return marked{silence}
+		return marked{silence, errNotTaken}
 	}
 	return silence
 }

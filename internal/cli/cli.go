@@ -136,6 +136,9 @@ func usageError(cmd *cobra.Command, err error) error {
 	hint := fault.HintOf(err)
 	if hint == "" {
 		hint = fmt.Sprintf("see `%s --help`", cmd.CommandPath())
+		if strings.Contains(cmd.Use, " -- ") && strings.HasPrefix(err.Error(), "unknown") {
+			hint += "; a flag of the command's own needs -- before the command"
+		}
 	}
 	return fault.New(fault.Invalid, "%w", err).Fix("%s", hint)
 }

@@ -34,8 +34,8 @@ and the exit code pass through. On a terminal (-t), Ctrl-P Ctrl-Q detaches.`,
   airlock exec dev --detach -- npm start`,
 		Args: arguments("SESSION", "CMD..."),
 		RunE: a.withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			if dash := cmd.ArgsLenAtDash(); dash == 0 || dash > 1 {
-				return fault.New(fault.Invalid, "exactly one session comes before --").Fix("write `%s`", cmd.UseLine())
+			if err := checkDash(cmd, args, 1); err != nil {
+				return err
 			}
 			session, command := args[0], a.command(args[1:], flags)
 			command.Dir, command.Root = dir, root

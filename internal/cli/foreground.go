@@ -30,7 +30,24 @@ type commandFlags struct {
 
 func (f *commandFlags) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVarP(&f.terminal, "tty", "t", false, "run the command on a terminal")
+	cmd.Flags().BoolP("interactive", "i", false, "accepted from habit: stdin is always passed on")
+	_ = cmd.Flags().MarkHidden("interactive")
 	cmd.Flags().Func("timeout", "end the command's whole process tree after `DURATION`, with exit code 124", textFlag(f.timeout.UnmarshalText))
+}
+
+// checkDash makes sure that neither Airlock's words nor the command's are taken for the other's.
+// before is how many arguments come before the command.
+func checkDash(cmd *cobra.Command, args []string, before int) error {
+	switch dash := cmd.ArgsLenAtDash(); {
+	case dash < 0 && cmd.Flags().NFlag() > 0:
+		return fault.New(fault.Invalid, "it is not clear which flags are Airlock's and which are the command's").Fix("put -- before the command")
+	case dash > before:
+		return fault.New(fault.Invalid, "%q stands before --, where only flags may", args[before]).
+			Fix("put a flag's value in quotes if it has spaces, and the command after --")
+	case dash >= 0 && dash < before:
+		return fault.New(fault.Invalid, "the session is missing before --").Fix("write `%s`", cmd.UseLine())
+	}
+	return nil
 }
 
 // command returns the command for argv, connected as this process is.
@@ -141,7 +158,11 @@ func (f *foreground) supervise(ctx context.Context, output *client.Output, recei
 			return nil, f.abort(ctx, err)
 		}
 		defer restore()
-		go func() { fed <- f.client.Feed(ctx, f.session, f.process.ID, input) }()
+		feed := f.client.Feed
+		if f.process.Terminal && isTerminal(f.app.stdin) {
+			feed = f.client.Type
+		}
+		go func() { fed <- feed(ctx, f.session, f.process.ID, input) }()
 	}
 	copied := make(chan error, 1)
 	go func() {

@@ -87,6 +87,7 @@ func (c *call) run(handler func(*call) error) error {
 		return err
 	}
 	if !s.traffic.enter() {
+		c.writer.Header().Set("Connection", "close")
 		return later{fault.New(fault.Unavailable, "the server is stopping").Fix("try again")}
 	}
 	defer s.traffic.leave()

@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"github.com/airlock-run/airlock/internal/config"
@@ -18,9 +17,9 @@ import (
 )
 
 const (
-	// A drain takes at most the sum of these two, and the time to close the services.
-	finishPatience = 1500 * time.Millisecond // for calls to end by themselves
-	cancelPatience = 500 * time.Millisecond  // for cancelled calls to clean up
+	// These keep a drain, with the closing of the services, within five seconds.
+	finishPatience = time.Second            // for calls to end by themselves
+	cancelPatience = 500 * time.Millisecond // for cancelled calls to clean up
 
 	headerTimeout  = 10 * time.Second
 	idleTimeout    = 2 * time.Minute
@@ -103,7 +102,6 @@ func listen(settings config.Config, log *slog.Logger) (_ net.Listener, url strin
 }
 
 func (s *Server) serveOn(base context.Context, listener net.Listener, failed chan<- error) *http.Server {
-	var connections atomic.Int64
 	server := &http.Server{
 		Handler:           s.mux,
 		BaseContext:       func(net.Listener) context.Context { return base },
@@ -118,11 +116,11 @@ func (s *Server) serveOn(base context.Context, listener net.Listener, failed cha
 				if private, ok := conn.(*net.UnixConn); ok {
 					_ = private.SetWriteBuffer(privateBuffer) // the kernel may grant less
 				}
-				if connections.Add(1) > maxConnections {
+				if s.traffic.connections.Add(1) > maxConnections {
 					_ = conn.Close()
 				}
 			case http.StateClosed, http.StateHijacked:
-				connections.Add(-1)
+				s.traffic.connections.Add(-1)
 			}
 		},
 	}
@@ -174,12 +172,12 @@ func (s *Server) drain(servers []*http.Server, cancelCalls context.CancelCauseFu
 	}
 	s.traffic.wait(finishPatience)
 	cancelCalls(errDraining)
-	ctx, cancel := context.WithTimeout(context.Background(), cancelPatience)
-	defer cancel()
-	s.traffic.wait(cancelPatience)
-	for _, server := range servers {
-		if server.Shutdown(ctx) != nil { // it lets the last answers reach their sockets
-			_ = server.Close()
-		}
+	// Connections close as their answers leave. Shutdown would drop, unanswered, a request that is just arriving.
+	for deadline := time.Now().Add(cancelPatience); s.traffic.connections.Load() > 0 && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
 	}
+	for _, server := range servers {
+		_ = server.Close()
+	}
+	s.traffic.wait(cancelPatience)
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/airlock-run/airlock/internal/fault"
@@ -20,9 +21,10 @@ type traffic struct {
 	// withdraw hides the private socket from new clients.
 	withdraw func()
 
-	leaving context.Context // ends, with errDraining or errStopped, when streams should end
-	depart  context.CancelCauseFunc
-	calls   sync.WaitGroup
+	leaving     context.Context // ends, with errDraining or errStopped, when streams should end
+	depart      context.CancelCauseFunc
+	calls       sync.WaitGroup
+	connections atomic.Int64
 
 	mu       sync.Mutex
 	closed   bool

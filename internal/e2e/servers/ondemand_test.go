@@ -120,6 +120,32 @@ func TestChangedSettingsApplyButInterruptNoSetup(t *testing.T) {
 	testenv.Eventually(t, "the new profile", func() bool { return h.Run("run", "--empty", "--profile", "fresh", "--", "true").Code == 0 })
 }
 
+func TestCommandsRideOutHandOvers(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	h.OK("create", "--empty", "--name", "s")
+	servers := map[int]bool{}
+	for round := 0; round < 15 || len(servers) < 3; round++ {
+		var running []*e2e.Process
+		for i := range 4 {
+			p := h.Start("exec", "s", "--", "cat")
+			p.Type("whole")
+			_ = p.Stdin.Close()
+			if running = append(running, p); i == round%4 {
+				h.Configure("")
+			}
+		}
+		for _, p := range running {
+			if got := p.Wait(); got != (e2e.Result{Stdout: "whole"}) {
+				t.Fatalf("round %d: %s", round, got)
+			}
+		}
+		if servers[h.ServerPid()] = true; round == 200 {
+			t.Fatal("the server never gave way")
+		}
+	}
+}
+
 func TestOutputResumesAfterTheServerIsKilled(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
