@@ -52,8 +52,8 @@ func (s *Server) stop(c *call, in *body[api.StopRequest]) error {
 		defer s.traffic.depart(errStopped)
 		return s.service.Sessions.ParkAll(context.WithoutCancel(c.ctx))
 	}
-	if s.config.Shared || !s.traffic.closeIfAlone() {
-		return fault.New(fault.Conflict, "the server is shared, or is in the middle of other calls").Fix("try again later, or stop it without a hand-over")
+	if s.config.Shared || s.service.Sessions.HoldsCredentials() || !s.traffic.closeIfAlone() {
+		return fault.New(fault.Conflict, "the server is shared, is in the middle of other calls, or holds a running session's credential").Fix("try again later, or stop it without a hand-over")
 	}
 	s.traffic.depart(errDraining)
 	return nil

@@ -146,6 +146,19 @@ func TestCommandsRideOutHandOvers(t *testing.T) {
 	}
 }
 
+func TestServerKeepsARunningSessionsCredential(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	h.Env = []string{"API_KEY=hunter22"}
+	h.OK("create", "--empty", "--name", "s", "--credential", "API_KEY@api.example.invalid")
+	before := h.ServerPid()
+	h.Configure("")
+	if h.OK("park", "s"); h.ServerPid() != before {
+		t.Error("the server gave way, and the credential went with it")
+	}
+	testenv.Eventually(t, "the server to give way", func() bool { h.OK("ls"); return h.ServerPid() != before })
+}
+
 func TestOutputResumesAfterTheServerIsKilled(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
