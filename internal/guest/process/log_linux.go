@@ -14,8 +14,11 @@ import (
 const (
 	bufferSize = 256 << 10
 	logHead    = 64 << 10
-	// logTail exceeds what can be in flight to the server, so a reader that lost its connection can resume.
-	logTail       = 2 << 20
+	logTail    = 2 << 20
+	// inFlight exceeds what a server may hold of a reader's bytes. So much is kept
+	// behind each reader, up to maxWeight, so that its client can resume.
+	inFlight      = 1<<20 + 2*bufferSize
+	maxWeight     = 4 * logTail
 	maxLag        = 2 * bufferSize // of the slowest reader, before the command has to wait
 	chunkOverhead = 64
 
@@ -102,7 +105,8 @@ func (l *outputLog) push(c chunk) {
 func (l *outputLog) evict() {
 	sent, dropped := l.sent(), 0
 	for _, oldest := range l.chunks[l.head:max(l.head, len(l.chunks)-1)] {
-		if l.weight <= logHead+logTail || oldest.end() > sent {
+		mayBeLost := len(l.readers) > 0 && oldest.end() > sent-inFlight && l.weight <= maxWeight
+		if l.weight <= logHead+logTail || oldest.end() > sent || mayBeLost {
 			break
 		}
 		l.weight -= oldest.weight()
