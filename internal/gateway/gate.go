@@ -93,6 +93,7 @@ func (g *Gate) Enable(ctx context.Context, guest *link.Guest, anyPort bool) (map
 		for _, name := range trustVariables {
 			env[name] = printable(setup.Bundle)
 		}
+		env["JAVA_TOOL_OPTIONS"] = "-Djavax.net.ssl.trustStore=" + printable(setup.JavaStore)
 	}
 	for _, c := range r.credentials {
 		env[c.Name] = c.placeholder

@@ -59,7 +59,7 @@ func Register(routes wire.Routes) {
 
 func (s *service) enable(config wire.EgressConfig) (setup wire.EgressSetup, err error) {
 	if len(config.Trust) > 0 {
-		if setup.Bundle, err = writeBundle(config.Trust); err != nil {
+		if err := writeTrust(config.Trust, &setup); err != nil {
 			return setup, err
 		}
 	}

@@ -19,8 +19,9 @@ type EgressConfig struct {
 
 // EgressSetup is what commands need to know. Each field is empty if they need none.
 type EgressSetup struct {
-	Proxy  string `json:"proxy,omitempty"`  // the address of an HTTP proxy
-	Bundle string `json:"bundle,omitempty"` // the path of a file of trusted certificates
+	Proxy     string `json:"proxy,omitempty"`      // the address of an HTTP proxy
+	Bundle    string `json:"bundle,omitempty"`     // the path of a file of trusted certificates
+	JavaStore string `json:"java_store,omitempty"` // the same, as Java reads them
 }
 
 // EgressName is a name as the workload spelled it.
