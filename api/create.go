@@ -69,10 +69,10 @@ type Service struct {
 
 // Limits bound one sandbox. Zero means the profile's value.
 type Limits struct {
-	CPUs   float64 `json:"cpus,omitempty" toml:"cpus"`
-	Memory Size    `json:"memory,omitempty" toml:"memory"`
-	Pids   int     `json:"pids,omitempty" toml:"pids"`
-	Disk   Size    `json:"disk,omitempty" toml:"disk"`
+	CPUs   float64 `json:"cpus,omitempty" toml:"cpus" doc:"Processors' worth of time; fractions are fine."`
+	Memory Size    `json:"memory,omitempty" toml:"memory" doc:"With no swap beyond it."`
+	Pids   int     `json:"pids,omitempty" toml:"pids" doc:"Processes and threads."`
+	Disk   Size    `json:"disk,omitempty" toml:"disk" doc:"The workspace, the home directory and temporary files together."`
 }
 
 // Retention says how long a session's files are kept.
