@@ -25,28 +25,51 @@ func Main([]string) error {
 	unix.CloseOnExec(ListenerFD)
 	// ps would otherwise show the number of the descriptor that was executed.
 	_ = os.WriteFile("/proc/self/comm", []byte("airlock-guest"), 0)
-	// This needs no spec, so it overlaps with the server's share of the work.
-	bounded := emptyBoundingSet()
+	unix.Umask(0o022)
 
+	// What needs no spec comes first: the server is still writing it, or keeps this guest as a spare.
+	var s sandbox
+	report := perform(
+		step{StepNamespace, emptyBoundingSet},
+		step{StepProc, s.openProc},
+		step{StepNetwork, egress.PrepareNetwork},
+	)
 	control := os.NewFile(ControlFD, "control")
-	spec, trees, err := receive(control)
-	if err != nil {
+	var err error
+	if s.Spec, s.trees, err = receive(control); err != nil {
 		return fmt.Errorf("read the spec: %w", err)
 	}
-	s := sandbox{Spec: spec, trees: trees}
-	report := Report{Step: StepNamespace}
-	if err = bounded; err == nil {
-		report.Step, err = s.build()
+	if report.Step == "" {
+		report = perform(
+			step{StepNamespace, func() error { return os.NewSyscallError("sethostname", unix.Sethostname([]byte(s.Hostname))) }},
+			step{StepMounts, s.stage},
+			step{StepOverlay, s.stackOverlays},
+			step{StepMounts, s.enterRoot},
+			step{StepMounts, s.maskPaths},
+			step{StepConfine, s.confine},
+		)
 	}
-	report.AnyPort = spec.Probe && egress.Redirecting()
-	if err != nil {
-		errno, _ := errors.AsType[unix.Errno](err)
-		report.Error, report.Errno = err.Error(), int(errno)
-	}
-	if err := errors.Join(err, json.NewEncoder(control).Encode(report), control.Close()); err != nil || spec.Probe {
+	report.AnyPort = s.Probe && egress.Redirecting()
+	if err := errors.Join(json.NewEncoder(control).Encode(report), control.Close()); err != nil || s.Probe || report.Step != "" {
 		return err
 	}
 	return s.serve()
+}
+
+type step struct {
+	name Step
+	run  func() error
+}
+
+// perform runs steps up to the first that fails.
+func perform(steps ...step) Report {
+	for _, step := range steps {
+		if err := step.run(); err != nil {
+			errno, _ := errors.AsType[unix.Errno](err)
+			return Report{Step: step.name, Error: err.Error(), Errno: int(errno)}
+		}
+	}
+	return Report{}
 }
 
 // receive reads a spec, and the descriptors that come with its first bytes.
@@ -76,29 +99,6 @@ type sandbox struct {
 	pending []mount // to attach once the host's files are out of reach
 	proc    int
 	layer   *os.File
-}
-
-// build returns the step that failed, if one did.
-func (s *sandbox) build() (Step, error) {
-	unix.Umask(0o022)
-	for _, step := range []struct {
-		name Step
-		run  func() error
-	}{
-		{StepNamespace, func() error { return os.NewSyscallError("sethostname", unix.Sethostname([]byte(s.Hostname))) }},
-		{StepProc, s.openProc},
-		{StepMounts, s.stage},
-		{StepOverlay, s.stackOverlays},
-		{StepMounts, s.enterRoot},
-		{StepNetwork, egress.PrepareNetwork},
-		{StepMounts, s.maskPaths},
-		{StepConfine, s.confine},
-	} {
-		if err := step.run(); err != nil {
-			return step.name, err
-		}
-	}
-	return "", nil
 }
 
 func (s *sandbox) serve() error {

@@ -16,9 +16,11 @@ var runTrue = providertest.Command("/bin/true")
 
 // BenchmarkLifecycle reports the median of each step. Create and Connect run to a first command's result.
 func BenchmarkLifecycle(b *testing.B) {
-	for name, ref := range map[string]string{"host": "host", "busybox": imagetest.Busybox(b)} {
+	for name, ref := range map[string]string{"host": "host", "host-no-spare": "host", "busybox": imagetest.Busybox(b)} {
 		b.Run(name, func(b *testing.B) {
-			f := newMachine(b).fixture(b, ref)
+			m := newMachine(b)
+			m.cold = name == "host-no-spare"
+			f := m.fixture(b, ref)
 			samples := map[string][]time.Duration{}
 			timed := func(step string, run func()) {
 				time.Sleep(20 * time.Millisecond) // the kernel takes the last sandbox apart in the background

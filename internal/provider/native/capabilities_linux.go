@@ -2,7 +2,6 @@ package native
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -56,7 +55,7 @@ func (p *Provider) probe(ctx context.Context) (anyPort bool, err error) {
 	if _, err := p.guest.open(); err != nil {
 		return false, err
 	}
-	name, labels := p.prefix+"probe-"+strings.ToLower(rand.Text()[:8]), provider.Labels{Created: time.Now()}
+	name, labels := p.spareName(), provider.Labels{Created: time.Now()}
 	volume, err := p.makeVolume(provider.VolumeSpec{Name: name, Labels: labels})
 	defer func() { err = errors.Join(err, p.trash.Put(volume)) }()
 	if err != nil {

@@ -19,9 +19,9 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/boot"
 	"github.com/airlock-run/airlock/internal/provider"
-	"github.com/airlock-run/airlock/internal/provider/native/baselayer"
 	"github.com/airlock-run/airlock/internal/provider/native/cgroup"
 	"github.com/airlock-run/airlock/internal/provider/native/seccomp"
+	"github.com/airlock-run/airlock/internal/provider/rootfs"
 )
 
 const (
@@ -30,6 +30,7 @@ const (
 	maxReport = 16 << 10
 	// defaultShm applies where there is no memory limit to take half of.
 	defaultShm = 1 << 30
+	appendOnly = os.O_WRONLY | os.O_CREATE | os.O_APPEND
 )
 
 var (
@@ -66,7 +67,7 @@ func (p *Provider) newLaunch(spec provider.Spec) (l *launch, err error) {
 	}
 	spec.Workdir = cmp.Or(spec.Workdir, defaultWorkdir)
 	l = &launch{Provider: p, spec: spec, group: p.cgroups().Group(spec.Name), remaps: map[int]owner{}}
-	l.boot = boot.Spec{Hostname: baselayer.Hostname, Root: spec.Root, Verifier: spec.Verifier, ShmBytes: cmp.Or(int64(spec.Limits.Memory)/2, defaultShm)}
+	l.boot = boot.Spec{Hostname: rootfs.Hostname, Root: spec.Root, Verifier: spec.Verifier, ShmBytes: cmp.Or(int64(spec.Limits.Memory)/2, defaultShm)}
 	if l.dir, err = p.path(provider.KindSandbox, spec.Name); err != nil {
 		return nil, err
 	}
@@ -102,7 +103,7 @@ func (l *launch) run(ctx context.Context) (net.Conn, error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	guest, err := l.fork()
+	guest, err := l.startGuest()
 	if err == nil {
 		defer guest.control.Close()
 		// The guest's runtime starts meanwhile.
@@ -118,6 +119,7 @@ func (l *launch) run(ctx context.Context) (net.Conn, error) {
 	if err != nil || l.boot.Probe {
 		return nil, err
 	}
+	l.wantSpare()
 	return dial(l.runPath())
 }
 
@@ -130,14 +132,7 @@ func (l *launch) fork() (guest child, err error) {
 	if err := os.Mkdir(l.runPath(), 0o700); err != nil {
 		return child{}, err
 	}
-	const appendOnly = os.O_WRONLY | os.O_CREATE | os.O_APPEND
-	file, err := os.OpenFile(l.runPath(recordFile), appendOnly, 0o600)
-	if err != nil {
-		return child{}, err
-	}
-	defer file.Close()
-	r := record{Version: formatVersion, BootID: l.bootID, Group: l.group, Base: filepath.Base(l.base)}
-	if err := json.NewEncoder(file).Encode(r); err != nil {
+	if err := l.note(&process{}); err != nil {
 		return child{}, err
 	}
 	log, err := os.OpenFile(l.runPath(logFile), appendOnly, 0o600)
@@ -162,15 +157,25 @@ func (l *launch) fork() (guest child, err error) {
 	}); err != nil {
 		return child{}, err
 	}
-	guest.group, r.Pid = l.group, guest.pid
-	r.Started, err = startTime(guest.pid)
+	guest.group = l.group
+	guest.started, err = startTime(guest.pid)
 	l.mu.Lock()
 	l.watch(l.spec.Name, guest.process)
 	l.mu.Unlock()
-	if err = errors.Join(err, json.NewEncoder(file).Encode(r)); err != nil {
+	if err = errors.Join(err, l.note(guest.process)); err != nil {
 		_ = guest.control.Close()
 	}
 	return guest, err
+}
+
+// note appends what is known by now to the run's record.
+func (l *launch) note(pr *process) error {
+	file, err := os.OpenFile(l.runPath(recordFile), appendOnly, 0o600)
+	if err != nil {
+		return err
+	}
+	r := record{Version: formatVersion, BootID: l.bootID, Group: l.group, Base: filepath.Base(l.base), Pid: pr.pid, Started: pr.started}
+	return errors.Join(json.NewEncoder(file).Encode(r), file.Close())
 }
 
 // prepare makes the sandbox's directories and limits, and sends the guest its spec.

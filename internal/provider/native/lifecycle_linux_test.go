@@ -114,6 +114,63 @@ func TestReusedPidIsLeftAlone(t *testing.T) {
 	check(t, stranger.Wait())
 }
 
+func TestSpare(t *testing.T) {
+	m := newMachine(t)
+	f := m.fixture(t, "")
+	spec := f.Spec(t)
+	// startThenSpare returns the sandbox that it started and the spare that followed.
+	startThenSpare := func() (sandbox, spare runRecord) {
+		f.Start(t, spec)
+		sandbox = m.record(t, spec.Name)
+		testenv.Eventually(t, "a spare", func() bool {
+			dirs, _ := os.ReadDir(filepath.Join(m.dir(), "sandboxes"))
+			for _, dir := range dirs {
+				if record, _ := os.ReadFile(m.recordPath(dir.Name())); dir.Name() != spec.Name && bytes.Contains(record, []byte(`"pid"`)) {
+					spare = m.record(t, dir.Name())
+				}
+			}
+			return spare.Pid != 0
+		})
+		if resources, err := f.List(t.Context()); err != nil || len(resources) != 2 {
+			t.Errorf("listed %+v, %v; want only the sandbox and its volume", resources, err)
+		}
+		return sandbox, spare
+	}
+	_, killed := startThenSpare()
+	check(t, syscall.Kill(killed.Pid, syscall.SIGKILL))
+	testenv.Eventually(t, "the spare to die", func() bool { return !exists(fmt.Sprint("/proc/", killed.Pid)) })
+	_, expired := startThenSpare()
+	testenv.Eventually(t, "the spare to expire", func() bool { return !exists(fmt.Sprint("/proc/", expired.Pid)) })
+
+	var sandbox, spare runRecord
+	testenv.Eventually(t, "a start to come soon enough for its spare", func() bool {
+		earlier := spare
+		sandbox, spare = startThenSpare()
+		return sandbox.Pid == earlier.Pid
+	})
+	f.Reopen(t)
+	if resources, err := f.List(t.Context()); err != nil || len(resources) != 2 {
+		t.Errorf("the next provider listed %+v, %v", resources, err)
+	}
+	f.Attach(t, spec).Want(t, `echo ok`, "ok")
+	check(t, f.Remove(t.Context(), spec.Name))
+	for _, r := range []runRecord{killed, expired, sandbox, spare} {
+		wantGone(t, r)
+	}
+}
+
+func wantGone(t *testing.T, r runRecord) {
+	t.Helper()
+	if exists(fmt.Sprint("/proc/", r.Pid)) {
+		t.Error("the guest is left, or its zombie")
+	}
+	for _, dir := range r.Group.Dirs {
+		if exists(dir) {
+			t.Errorf("the cgroup %s is left", dir)
+		}
+	}
+}
+
 func TestNothingIsLeft(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
@@ -126,14 +183,7 @@ func TestNothingIsLeft(t *testing.T) {
 	check(t, f.Remove(t.Context(), spec.Name))
 	check(t, f.RemoveVolume(t.Context(), spec.Volume))
 
-	if exists(fmt.Sprint("/proc/", r.Pid)) {
-		t.Error("the guest is left, or its zombie")
-	}
-	for _, dir := range r.Group.Dirs {
-		if exists(dir) {
-			t.Errorf("the cgroup %s is left", dir)
-		}
-	}
+	wantGone(t, r)
 	if mounts, _ := os.ReadFile("/proc/self/mountinfo"); bytes.Contains(mounts, []byte(spec.Name)) {
 		t.Errorf("a mount is left:\n%s", mounts)
 	}
@@ -151,6 +201,7 @@ func TestHalfCreatedThingsAreFound(t *testing.T) {
 	t.Parallel()
 	testenv.Root(t)
 	m := newMachine(t)
+	m.cold = true // so that the cgroups have the sandbox's name
 	f := m.fixture(t, "")
 	bare, volume, unrecorded := f.Name(), f.Name(), f.Spec(t)
 	check(t, os.Mkdir(filepath.Join(m.dir(), "sandboxes", bare), 0o700))

@@ -2,6 +2,7 @@ package native
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
@@ -41,6 +43,8 @@ type Options struct {
 	Images *image.Store
 	// Private lists Airlock's other state, config and socket directories. Like Dir, no sandbox may see them.
 	Private []string
+	// Spare keeps a guest half started for a second after each start, for the next.
+	Spare bool
 }
 
 // Provider is the native provider.
@@ -54,6 +58,10 @@ type Provider struct {
 	cgroups func() *cgroup.Host
 	trash   *trash.Bin
 	guest   guestProgram
+
+	spares      spares
+	sparePrefix string
+	spareCount  atomic.Int64
 
 	noHostRoot func() string
 
@@ -108,6 +116,7 @@ func New(options Options) (*Provider, error) {
 		}
 		p.private = append(p.private, path)
 	}
+	p.spares.wanted, p.sparePrefix = options.Spare, p.prefix+"spare-"+strings.ToLower(rand.Text()[:8])+"-"
 	p.noHostRoot = sync.OnceValue(p.whyNoHostRoot)
 	p.removeOldBases()
 	return p, nil
@@ -137,6 +146,7 @@ func makeStateDir(dir string) (string, error) {
 
 // Close implements provider.Provider.
 func (p *Provider) Close() error {
+	p.spares.close()
 	p.mu.Lock()
 	for _, process := range p.processes {
 		process.release()
@@ -199,7 +209,7 @@ func (p *Provider) List(context.Context) ([]provider.Resource, error) {
 		}
 		for _, entry := range entries {
 			dir, err := p.path(kind, entry.Name())
-			if err != nil {
+			if err != nil || p.isOwnSpare(entry.Name()) {
 				continue
 			}
 			resource := provider.Resource{Kind: kind, Name: entry.Name(), Labels: readLabels(dir)}
@@ -213,7 +223,7 @@ func (p *Provider) List(context.Context) ([]provider.Resource, error) {
 		}
 	}
 	for _, name := range groups {
-		if !sandboxes[name] {
+		if !sandboxes[name] && !p.isOwnSpare(name) && (!p.isSpare(name) || p.cgroups().Group(name).Empty()) {
 			resources = append(resources, provider.Resource{Kind: provider.KindSandbox, Name: name, State: provider.Stopped})
 		}
 	}

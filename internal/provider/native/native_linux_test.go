@@ -26,6 +26,7 @@ import (
 type machine struct {
 	home   string
 	images *image.Store
+	cold   bool // keep no spare
 }
 
 func newMachine(t testing.TB) machine {
@@ -44,7 +45,7 @@ func (m machine) dir() string { return filepath.Join(m.home, "native") }
 
 func (m machine) open(t testing.TB, installation string) provider.Provider {
 	t.Helper()
-	p, err := native.New(native.Options{Dir: m.dir(), Installation: installation, Guest: testenv.Guest(t), Images: m.images, Private: []string{m.home}})
+	p, err := native.New(native.Options{Dir: m.dir(), Installation: installation, Guest: testenv.Guest(t), Images: m.images, Private: []string{m.home}, Spare: !m.cold})
 	check(t, err)
 	return p
 }

@@ -18,8 +18,8 @@ import (
 )
 
 // record is what a later server needs in order to adopt or clean up one run of a
-// sandbox. Its file holds it twice: before the cgroups are made, and with the
-// process once that exists. The guest boots only after both.
+// sandbox. It is appended to its file before the cgroups are made, and again with
+// the process once that exists. The guest boots only after both.
 type record struct {
 	Version int          `json:"version"`
 	BootID  string       `json:"boot_id"`
@@ -52,9 +52,11 @@ func startTime(pid int) (string, error) {
 
 // process is a sandbox's PID 1, held by a descriptor that no other process can come to mean.
 type process struct {
-	pid    int
-	handle *os.File
-	group  cgroup.Group
+	sandbox string // guarded by Provider.mu
+	pid     int
+	started string
+	handle  *os.File
+	group   cgroup.Group
 	// gone is closed once the process, and with it every process of the sandbox,
 	// has ended, or once the provider has let go of it.
 	gone chan struct{}
@@ -126,13 +128,13 @@ func (pr *process) end(ctx context.Context) error {
 
 // watch keeps track of a sandbox's process until it ends. The caller holds p.mu.
 func (p *Provider) watch(name string, pr *process) {
-	p.processes[name] = pr
+	p.processes[name], pr.sandbox = pr, name
 	p.watchers.Go(func() {
 		pr.wait()
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if p.processes[name] == pr {
-			delete(p.processes, name)
+		if p.processes[pr.sandbox] == pr {
+			delete(p.processes, pr.sandbox)
 		}
 	})
 }

@@ -121,7 +121,9 @@ func (p *Provider) endRun(ctx context.Context, name string) error {
 		return err
 	}
 	if r.BootID == "" {
-		r.Group = p.cgroups().Group(name)
+		if r.Group = p.cgroups().Group(name); p.isSpare(name) && !r.Group.Empty() {
+			return nil // a sandbox has taken it over
+		}
 	}
 	// If someone deleted the directory of a running sandbox, only its cgroups know of it.
 	if err := r.Group.Kill(); err != nil {

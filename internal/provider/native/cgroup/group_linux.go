@@ -201,6 +201,16 @@ func (g Group) Thaw() error {
 	return nil
 }
 
+// Empty reports whether the group has no process.
+func (g Group) Empty() bool {
+	for controller := range g.Dirs {
+		if len(g.fields(controller, "cgroup.procs")) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
 // Kill signals the group's processes, for when nothing else records which they are.
 func (g Group) Kill() error {
 	for controller := range g.Dirs {
