@@ -23,7 +23,6 @@ var measures = []measure{
 	{"exec", measureExec},
 	{"run", measureRun},
 	{"stdout", measureStdout},
-	{"gateway", measureGateway},
 	{"wake", measureWake},
 	{"burst", measureBurst},
 	{"idle", measureIdle},

@@ -18,6 +18,7 @@ func (a *app) commandGroups() []commandGroup {
 			a.attachCommand,
 			a.logsCommand,
 			a.killCommand,
+			a.cpCommand,
 			a.forwardCommand,
 		}},
 		{"Lifecycle", []func() *cobra.Command{
@@ -30,7 +31,14 @@ func (a *app) commandGroups() []commandGroup {
 			a.rmCommand,
 			a.gcCommand,
 		}},
-		{"Results", []func() *cobra.Command{}},
+		{"Results", []func() *cobra.Command{
+			a.diffCommand,
+			a.applyCommand,
+			a.publishCommand,
+			a.checkpointCommand,
+			a.rollbackCommand,
+			a.forkCommand,
+		}},
 		{"Agents", []func() *cobra.Command{}},
 		{"Servers", []func() *cobra.Command{
 			a.serveCommand,

@@ -60,6 +60,11 @@ and the exit code pass through. On a terminal (-t), Ctrl-P Ctrl-Q detaches.`,
 			if exit != nil && exit.Code != 0 {
 				a.explainFailure(cmd.Context(), c, session, started)
 			}
+			if exit != nil && exit.Reason == api.NotFound {
+				if described, err := c.Session(cmd.Context(), session); err == nil {
+					defer a.suggestTool(outcome{session: described, command: command.Argv, exit: exit})
+				}
+			}
 			return a.exitWith(exit)
 		}),
 		ValidArgsFunction: a.completeSession,

@@ -55,7 +55,7 @@ func (f *requestFlags) resolve(a *app) (request api.CreateRequest, source *proje
 		return request, nil, err
 	}
 	request.Name, request.Repo, request.Setup.NoCache = f.name, f.repo, f.noCache
-	request.Agent.Deny, request.Models, request.Budget = f.deny, modelRoutes(f.modelRoutes), f.budget
+	request.Models, request.Budget = modelRoutes(f.modelRoutes), f.budget
 
 	if a.seesHost(cmp.Or(request.Provider, profile.Provider), cmp.Or(request.Image, profile.Image, hostImage)) {
 		err = addToolchains(&request, caller, settings.Tools)

@@ -21,8 +21,8 @@ type requestFlags struct {
 	settings                       project.Settings // what flags fill in directly
 	env, envFiles, hosts, services []string         // what must be parsed first
 
-	deny, modelRoutes []string
-	budget            float64
+	modelRoutes []string
+	budget      float64
 }
 
 func (f *requestFlags) register(cmd *cobra.Command) {
@@ -55,7 +55,7 @@ func (f *requestFlags) register(cmd *cobra.Command) {
 
 	flags.StringSliceVar(&s.Agent.Allow, "allow", nil, "let the agent phase reach `HOST[:PORT]`")
 	flags.StringSliceVar(&s.Setup.Allow, "setup-allow", nil, "let setup reach `HOST[:PORT]`")
-	flags.StringSliceVar(&f.deny, "deny", nil, "deny `HOST[:PORT]` in both phases, whatever allows it")
+	flags.StringSliceVar(&s.Agent.Deny, "deny", nil, "deny `HOST[:PORT]` in both phases, whatever allows it")
 	flags.StringArrayVar(&f.hosts, "add-host", nil, "resolve a name, as `NAME:IP`; this allows nothing")
 	flags.StringArrayVar(&f.modelRoutes, "model-route", nil, "let the agent phase call a model with your key, as `PROTOCOL[@URL]`: anthropic or openai")
 	flags.Float64Var(&f.budget, "budget", 0, "refuse model calls once they have cost `DOLLARS`")

@@ -20,6 +20,7 @@ func (a *app) runCommand() *cobra.Command {
 	var (
 		session requestFlags
 		flags   commandFlags
+		results resultFlags
 		discard bool
 	)
 	cmd := &cobra.Command{
@@ -40,28 +41,36 @@ Airlock's own exit codes: 123 setup failed, 124 timed out, 125 Airlock failed,
 				return fault.New(fault.Invalid, "%q stands before --, where only flags may", args[0]).
 					Fix("put a flag's value in quotes if it has spaces, as in --setup 'npm ci'")
 			}
+			if err := results.check(); err != nil {
+				return err
+			}
 			request, err := session.build(ctx, a)
 			if err != nil {
 				return err
 			}
-			request.Retention.Transient, request.Retention.Discard = true, discard
+			// Work that was asked for is not discarded until it has been delivered.
+			request.Retention.Transient, request.Retention.Discard = true, discard && !results.bringsWork()
 
-			created, _, err := a.create(ctx, c, request)
-			var exit *api.Exit
-			if err == nil {
-				exit, err = a.runInForeground(ctx, c, created.ID, a.command(args, flags), false)
+			o := outcome{request: request, command: args}
+			if o.session, o.setupLog, o.err = a.create(ctx, c, request); o.err == nil {
+				o.exit, o.err = a.runInForeground(ctx, c, o.session.ID, a.command(args, flags), false)
 			}
-			if err == nil {
-				err = a.exitWith(exit)
+			if err = o.err; err == nil {
+				err = a.exitWith(o.exit)
 			}
-			if created.ID != "" {
-				a.end(ctx, c, created.ID)
+			undelivered := results.deliver(ctx, a, c, o)
+			if discard && !request.Retention.Discard && undelivered == nil && o.exit != nil {
+				_ = c.Remove(context.WithoutCancel(ctx), o.session.ID, true) // if this fails, end says why
 			}
-			return err
+			if o.session.ID != "" {
+				a.end(ctx, c, o.session.ID)
+			}
+			return cmp.Or(undelivered, err)
 		}),
 	}
 	session.register(cmd)
 	flags.register(cmd)
+	results.register(cmd)
 	cmd.Flags().BoolVar(&discard, "rm", false, "remove the session afterwards, even if it holds changes")
 	return cmd
 }
@@ -80,7 +89,10 @@ func (a *app) end(ctx context.Context, c *client.Client, id string) {
 	case fault.Is(err, fault.NotFound):
 	case err != nil:
 		a.notice("session %s was left for the server to end: %s", id, err)
-	case ended.Kept && ended.Session.State != api.StateSetupFailed:
+	case !ended.Kept || ended.Session.State == api.StateSetupFailed:
+	case !ended.Session.Changed:
+		a.notice("session %s is kept, with no changes left to apply", ref)
+	default:
 		a.notice("the workspace changed, so session %s is kept: see `airlock diff %s`", ref, ref)
 	}
 }
@@ -149,8 +161,9 @@ func (a *app) createCommand() *cobra.Command {
 			return err
 		}
 		request.Retention = retention
-		session, _, err := a.create(ctx, c, request)
+		session, setupLog, err := a.create(ctx, c, request)
 		if err != nil {
+			a.suggestTool(outcome{request: request, setupLog: setupLog, err: err})
 			return err
 		}
 		if *asJSON {

@@ -22,7 +22,7 @@ func (s Settings) Request(lookupEnv func(string) (string, bool)) (api.CreateRequ
 			Commands: s.Setup.Commands, Inputs: s.Setup.Inputs, Root: s.Setup.Root,
 			Allow: s.Setup.Allow, Timeout: s.Setup.Timeout,
 		},
-		Agent: api.Agent{Allow: s.Agent.Allow},
+		Agent: api.Agent{Allow: s.Agent.Allow, Deny: s.Agent.Deny},
 	}
 	for _, service := range s.Agent.Services {
 		request.Agent.Services = append(request.Agent.Services, api.Service(service))

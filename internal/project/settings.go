@@ -55,6 +55,7 @@ type SetupSettings struct {
 // AgentSettings is the [agent] table.
 type AgentSettings struct {
 	Allow       []string  `toml:"allow"`
+	Deny        []string  `toml:"deny"`
 	Credentials []string  `toml:"credentials"` // NAME@HOST
 	Services    []Service `toml:"services"`
 }
@@ -108,7 +109,7 @@ func (s Settings) over(file Settings) Settings {
 	s.Setup.SecretFiles = union(file.Setup.SecretFiles, s.Setup.SecretFiles)
 	s.Setup.Allow = union(file.Setup.Allow, s.Setup.Allow)
 	s.Setup.Timeout = cmp.Or(s.Setup.Timeout, file.Setup.Timeout)
-	s.Agent.Allow = union(file.Agent.Allow, s.Agent.Allow)
+	s.Agent.Allow, s.Agent.Deny = union(file.Agent.Allow, s.Agent.Allow), union(file.Agent.Deny, s.Agent.Deny)
 	s.Agent.Credentials = union(file.Agent.Credentials, s.Agent.Credentials)
 	s.Agent.Services = union(file.Agent.Services, s.Agent.Services)
 	s.Limits = api.Limits{

@@ -3,8 +3,8 @@ package service
 import (
 	"bytes"
 	"cmp"
-	"crypto/x509"
 	"encoding/pem"
+	"crypto/x509"
 	"fmt"
 	"log/slog"
 	"net/netip"

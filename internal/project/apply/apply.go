@@ -55,20 +55,24 @@ func (t Target) Apply(ctx context.Context, changes []tree.Change, fetch Fetch, n
 	if err != nil || len(result.Changes) == 0 {
 		return result, err
 	}
-	if err := tx.carryOut(ctx, journal{Note: note, changes: result.Changes}); err != nil {
-		return Result{}, err
-	}
-	if err := errors.Join(os.RemoveAll(t.last()), os.Rename(t.pending(), t.last())); err != nil {
-		return Result{}, err
-	}
-	return result, syncPath(t.Journal)
+	return result, tx.carryOut(ctx, journal{Note: note, changes: result.Changes})
 }
 
-// Undo takes back the last Apply, keeping the edits made since, and returns its note.
-func (t Target) Undo(ctx context.Context) (Result, string, error) {
+// Undo takes back the last Apply, keeping the edits made since, and returns its note, which must be
+// the given one unless that is empty.
+func (t Target) Undo(ctx context.Context, note string) (Result, string, error) {
+	return t.reverse(ctx, note, "apply")
+}
+
+// Redo takes back the last Undo, which may have held the only copy of the changes.
+func (t Target) Redo(ctx context.Context, note string) (Result, string, error) {
+	return t.reverse(ctx, note, "undo")
+}
+
+func (t Target) reverse(ctx context.Context, note, what string) (Result, string, error) {
 	last, err := readJournal(t.last())
-	if errors.Is(err, fs.ErrNotExist) {
-		err = fault.New(fault.NotFound, "there is no apply to undo in %s", t.Dir).Fix("only the last one can be undone, and only once")
+	if errors.Is(err, fs.ErrNotExist) || err == nil && (note != "" && note != last.Note || last.Undone != (what == "undo")) {
+		err = fault.New(fault.NotFound, "there is no such %s to take back in %s", what, t.Dir).Fix("only the directory's last one can be, and only once")
 	}
 	if err != nil {
 		return Result{}, "", err
@@ -85,10 +89,7 @@ func (t Target) Undo(ctx context.Context) (Result, string, error) {
 	if err != nil {
 		return Result{}, "", err
 	}
-	if err := tx.carryOut(ctx, journal{changes: result.Changes}); err != nil {
-		return Result{}, "", err
-	}
-	return result, last.Note, errors.Join(discard(t.pending()), discard(t.last()))
+	return result, last.Note, tx.carryOut(ctx, journal{Note: last.Note, Undone: !last.Undone, changes: result.Changes})
 }
 
 // Interrupted reports whether an Apply or Undo has begun to write, and has not finished.
@@ -160,14 +161,14 @@ func (tx *transaction) prepare(j journal) error {
 	return j.write(tx.pending())
 }
 
-// carryOut writes all of the changes or none. If all, it leaves the journal pending.
+// carryOut writes all of the changes or none.
 func (tx *transaction) carryOut(ctx context.Context, j journal) error {
 	err := tx.prepare(j)
 	if err == nil {
 		err = tx.perform(ctx, stepsOf(j.changes))
 	}
 	if err == nil {
-		return nil
+		return errors.Join(os.RemoveAll(tx.last()), os.Rename(tx.pending(), tx.last()), syncPath(tx.Journal))
 	}
 	if failed := tx.Recover(); failed != nil {
 		return errors.Join(err, failed)

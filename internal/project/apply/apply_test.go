@@ -102,13 +102,17 @@ func TestApplyMergesAndUndoKeepsLaterEdits(t *testing.T) {
 		s.expect(s.make(everyKind + "\n" + ours + "\n" + everyChange))
 	}
 	s.edit(s.Dir, later)
-	if _, note, err := s.Undo(t.Context()); err != nil || note != "note" {
+	if _, note, err := s.Undo(t.Context(), ""); err != nil || note != "note" {
 		t.Fatalf("got %q, %v", note, err)
 	}
 	s.expect(s.make(everyKind + "\n" + ours + "\n" + later))
-	if _, _, err := s.Undo(t.Context()); !fault.Is(err, fault.NotFound) {
+	if _, _, err := s.Undo(t.Context(), ""); !fault.Is(err, fault.NotFound) {
 		t.Errorf("a second undo: got %v", err)
 	}
+	if _, _, err := s.Redo(t.Context(), "note"); err != nil {
+		t.Fatal(err)
+	}
+	s.expect(s.make(everyKind + "\n" + ours + "\n" + everyChange + "\n" + later))
 }
 
 func TestRemovedDirectoryKeepsTheUsersFiles(t *testing.T) {

@@ -2,6 +2,7 @@ package apply
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -39,18 +40,20 @@ func (t Target) checkPath(path string) error {
 		return err
 	}
 	_, err := filepath.Localize(strings.ToValidUTF8(path, "_"))
-	allowed := err == nil
-	for name := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' || r == '\\' }) {
-		allowed = allowed && !isGitName(name) && name != temporaryName
-	}
+	allowed := err == nil && !InGitDir(path) && !strings.Contains(path, temporaryName)
 	for _, dir := range t.Protected {
 		allowed = allowed && !strings.HasPrefix(strings.ToLower(path)+"/", strings.ToLower(dir)+"/")
 	}
 	if !allowed {
 		return fault.New(fault.Denied, "nothing was changed, because Airlock never writes to %s", patch.Quote(path)).
-			Fix("name the paths that you want: `airlock apply SESSION PATH...`")
+			Fix("name the paths that you want: `airlock apply SESSION -- PATH...`")
 	}
 	return nil
+}
+
+// InGitDir reports whether a path is, or lies in, a .git under any spelling.
+func InGitDir(path string) bool {
+	return slices.ContainsFunc(strings.FieldsFunc(path, func(r rune) bool { return r == '/' || r == '\\' }), isGitName)
 }
 
 // isGitName reports whether some filesystem takes name for .git. HFS+ ignores case and some

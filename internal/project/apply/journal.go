@@ -25,6 +25,7 @@ const (
 type journal struct {
 	Version       int
 	Note          string
+	Undone        bool   // these changes took back an apply
 	Before, After []byte // encoded entries, whose paths need not be UTF-8
 
 	changes []tree.Change

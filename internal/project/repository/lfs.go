@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/tree"
 )
 
@@ -37,8 +38,7 @@ func (m *Mirror) copyLargeFiles(ctx context.Context, work git) error {
 		delete(wanted, hash)
 	}
 	for hash := range wanted {
-		name := filepath.Join(hash.String()[:2], hash.String()[2:4], hash.String())
-		err = errors.Join(err, copyVerified(filepath.Join(store, name), filepath.Join(copies, name), hash))
+		err = errors.Join(err, m.copyLargeFile(hash))
 	}
 	return err
 }
@@ -52,13 +52,19 @@ func (m *Mirror) largeFiles(ctx context.Context, work git) (map[tree.Hash]bool, 
 	for path := range strings.SplitSeq(paths, "\x00") {
 		filtered[path] = true
 	}
-	var blobs, pointers []string
+	var blobs []string
 	for _, t := range m.Tracked {
 		if filtered[m.source.prefix+t.Path] {
 			blobs = append(blobs, t.id)
 		}
 	}
-	sizes, err := work.feed(ctx, lines(blobs), "cat-file", "--batch-check=%(objectname) %(objectsize)")
+	return pointedTo(ctx, work, blobs)
+}
+
+// pointedTo returns the Git LFS objects that some git objects are pointers to.
+func pointedTo(ctx context.Context, work git, objects []string) (map[tree.Hash]bool, error) {
+	var pointers []string
+	sizes, err := work.feed(ctx, lines(objects), "cat-file", "--batch-check=%(objectname) %(objectsize)")
 	if err != nil {
 		return nil, err
 	}
@@ -80,27 +86,74 @@ func (m *Mirror) largeFiles(ctx context.Context, work git) (map[tree.Hash]bool, 
 	return hashes, err
 }
 
-// copyVerified copies an object if the store has it, with the content that its name promises.
-func copyVerified(from, to string, hash tree.Hash) error {
+// largeFilePath is where a git directory keeps an object.
+func largeFilePath(hash tree.Hash) string {
+	name := hash.String()
+	return "lfs/objects/" + name[:2] + "/" + name[2:4] + "/" + name
+}
+
+// copyLargeFile copies an object if the repository has it.
+func (m *Mirror) copyLargeFile(hash tree.Hash) error {
+	from := filepath.Join(m.source.common, largeFilePath(hash))
 	if info, err := os.Stat(from); err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
-	source, err := os.Open(from)
+	content, err := os.Open(from)
 	if err != nil {
 		return err
 	}
-	defer source.Close()
-	if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+	defer content.Close()
+	return storeVerified(content, m.path(".git/"+largeFilePath(hash)), hash)
+}
+
+// storeVerified writes an object if its content is what its name promises.
+func storeVerified(content io.Reader, path string, hash tree.Hash) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	target, err := os.Create(to)
+	file, err := os.Create(path + ".part")
 	if err != nil {
 		return err
 	}
+	defer os.Remove(file.Name())
 	sum := sha256.New()
-	_, err = io.Copy(io.MultiWriter(target, sum), source)
-	if err = errors.Join(err, target.Close()); err != nil || tree.Hash(sum.Sum(nil)) != hash {
-		return errors.Join(err, os.Remove(to))
+	_, err = io.Copy(io.MultiWriter(file, sum), content)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	if tree.Hash(sum.Sum(nil)) != hash {
+		return fault.New(fault.Invalid, "the Git LFS object %s is damaged", hash).Fix("run `git lfs fsck` where it came from")
+	}
+	return os.Rename(file.Name(), path)
+}
+
+// fetchLargeFiles brings over the Git LFS objects that the new commits point to.
+func (r *Repository) fetchLargeFiles(ctx context.Context, work git, revisions string, from Sandbox) error {
+	if _, err := os.Stat(filepath.Join(r.common, "lfs")); err != nil {
+		return nil
+	}
+	objects, err := work.feed(ctx, revisions, "rev-list", "--objects", "--no-object-names", "--stdin")
+	if err != nil {
+		return err
+	}
+	hashes, err := pointedTo(ctx, work, strings.Fields(objects))
+	if err != nil {
+		return err
+	}
+	for hash := range hashes {
+		target := filepath.Join(r.common, largeFilePath(hash))
+		if _, err := os.Stat(target); err == nil {
+			continue
+		}
+		content, err := from.Open(ctx, ".git/"+largeFilePath(hash))
+		if fault.Is(err, fault.NotFound) { // text that only looks like a pointer
+			continue
+		} else if err != nil {
+			return err
+		}
+		if err := errors.Join(storeVerified(io.LimitReader(content, maxPublished), target, hash), content.Close()); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -3,17 +3,13 @@ package repository
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 )
 
-const (
-	maxPacks       = 32   // then the later ones are made into one
-	maxPartCommits = 1000 // of the history of a part of a repository
-)
+// maxPacks is how many packs of history a mirror has before the later ones are made into one.
+const maxPacks = 32
 
 type pack struct{ Tip, Name string }
 
@@ -82,14 +78,14 @@ func (m *Mirror) packHistory(ctx context.Context, work git) error {
 	}
 	// With a pack that ends at the fork, going back and forth between two branches is cheap.
 	for _, tip := range []string{fork, base} {
-		revisions := []string{tip}
+		last := ""
 		if len(kept) > 0 {
-			revisions = append(revisions, "^"+kept[len(kept)-1].Tip)
+			last = kept[len(kept)-1].Tip
 		}
-		if tip == "" || slices.Contains(revisions, "^"+tip) {
+		if tip == "" || tip == last {
 			continue
 		}
-		name, err := m.writePack(ctx, work, revisions)
+		name, err := m.writePack(ctx, work, since(last, tip))
 		if err != nil {
 			return err
 		}
@@ -135,34 +131,4 @@ func (m *Mirror) packExtra(ctx context.Context, work git) error {
 func (m *Mirror) writePack(ctx context.Context, work git, revisions []string) (string, error) {
 	return work.feed(ctx, lines(revisions), "pack-objects", "--revs", "--quiet", "--delta-base-offset", "--window=0",
 		"--compression=1", "--missing=allow-any", m.path(".git/objects/pack/pack"))
-}
-
-// partHistory writes a history that holds only the project's directory, so that the rest
-// of the repository stays out of the sandbox. One head always gives the same commits.
-// It returns the last, or "" if the directory was never committed.
-func (r *Repository) partHistory(ctx context.Context, work git, head string) (string, error) {
-	const fieldsPerCommit = 4
-	log, err := work.run(ctx, "log", "-z", "--first-parent", "--reverse", "--max-count="+strconv.Itoa(maxPartCommits),
-		"--date=raw", "--format=%H%x00%an <%ae> %ad%x00%cn <%ce> %cd%x00%B", head, "--", ":(literal)"+r.prefix)
-	if err != nil || log == "" {
-		return "", err
-	}
-	commits := slices.Collect(slices.Chunk(strings.Split(strings.TrimSuffix(log, "\x00"), "\x00"), fieldsPerCommit))
-	var names []string
-	for _, commit := range commits {
-		names = append(names, commit[0]+":"+r.prefix)
-	}
-	found, err := work.feed(ctx, lines(names), "cat-file", "--batch-check=%(objectname)")
-	trees := strings.Split(found, "\n")
-	if err != nil || len(trees) != len(commits) || len(commits[len(commits)-1]) != fieldsPerCommit {
-		return "", errors.Join(fmt.Errorf("read the history of %q", r.prefix), err)
-	}
-	var script strings.Builder
-	for i, commit := range commits {
-		fmt.Fprintf(&script, "commit refs/part\nmark :1\nauthor %s\ncommitter %s\ndata %d\n%s\ndeleteall\n", commit[1], commit[2], len(commit[3]), commit[3])
-		if isObjectID(trees[i]) {
-			fmt.Fprintf(&script, "M 040000 %s \"\"\n", trees[i])
-		}
-	}
-	return work.feed(ctx, script.String()+"get-mark :1\n", "fast-import", "--quiet", "--date-format=raw-permissive")
 }
