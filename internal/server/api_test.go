@@ -46,7 +46,7 @@ func TestPlainHTTP(t *testing.T) {
 		{"GET /v1/sessions/s/events?after=1", ``, 200, `"seq":2`},
 		{"GET /v1/sessions?state=parked", ``, 200, `{"sessions":[]}`},
 
-		{"POST /v1/sessions", `{"nmae": "hunter22"}`, 400, `body.nmae`},
+		{"POST /v1/sessions", `{"label": "hunter22"}`, 400, `body.label`},
 		{"POST /v1/sessions", `{"setup": {"secrets": ["hunter22"]}}`, 400, `body.setup.secrets`},
 		{"POST /v1/sessions", `{"limits": {"memory": "lots"}}`, 400, `is not a size`},
 		{"POST /v1/sessions", `{"setup": {"secrets": {"A": "hunter22"`, 400, `"invalid"`},

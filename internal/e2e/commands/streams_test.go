@@ -183,14 +183,12 @@ func TestLimitsAreNamedAndSurvived(t *testing.T) {
 	testenv.Root(t)
 	h := withSession(t, "--memory", "128m", "--pids", "64", "--disk", "32m", "--cpus", "1")
 	h.Fails(137, shell(`exec dd if=/dev/zero of=/dev/null bs=512M count=1`), "out of memory (128m)")
-	if got := h.Run("exec", "s", "--", "sh", "-c", `for i in $(seq 100); do sleep 1 & done; wait`); got.Code == 0 || !strings.Contains(got.Stderr, "64") {
-		t.Errorf("past the pid limit: %s", got)
-	}
-	testenv.Eventually(t, "a command to start again", func() bool { return h.Run(shell("true")...).Code == 0 })
-	if got := h.Run(shell(`head -c 64M /dev/zero >big; for i in $(seq 600); do echo >>big; sleep 0.1; done`)...); got.Code == 0 || !strings.Contains(got.Stderr, "32m") {
-		t.Errorf("past the disk limit: %s", got)
-	}
+	h.Fails(137, shell(`exec 3>big; for i in $(seq 600); do printf '%1000000s' >&3; sleep 0.01; done`), "32m")
 	if got := h.Shell("s", "rm big; nproc"); got != "1" {
 		t.Errorf("nproc is %s", got)
 	}
+	if got := h.Run("exec", "s", "--", "sh", "-c", `for i in $(seq 100); do sleep 1 & done; wait`); got.Code == 0 || !strings.Contains(got.Stderr, "limit 64") {
+		t.Errorf("past the pid limit: %s", got)
+	}
+	testenv.Eventually(t, "a command to start again", func() bool { return h.Run(shell("true")...).Code == 0 })
 }
