@@ -6,8 +6,10 @@ import (
 	"maps"
 	"os"
 	"runtime"
+	"strings"
 
 	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/client"
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/project"
@@ -20,8 +22,29 @@ func (f *requestFlags) build(ctx context.Context, a *app) (api.CreateRequest, er
 	if err != nil || source == nil {
 		return request, err
 	}
-	request.Project = source.Dir
-	return request, ctx.Err()
+	c, err := a.client()
+	if err != nil {
+		return request, err
+	}
+	a.busy("copying the project")
+	defer a.busy("")
+	snapshot, err := source.Snapshot(ctx)
+	if err != nil {
+		return request, err
+	}
+	defer snapshot.Close()
+	a.noticeSkipped(snapshot.LeftOut)
+	id, sent, err := c.UploadTree(ctx, client.Upload{
+		Project: source.Dir, Base: snapshot.Last.ID, BaseFiles: snapshot.Last.Files, Files: snapshot.Manifest, Open: snapshot.Open,
+	})
+	if err != nil {
+		return request, err
+	}
+	snapshot.Remember(project.Uploaded{ID: id, Files: sent})
+	request.Project, request.Tree = source.Dir, id
+	request.Labels = map[string]string{headLabel: snapshot.Head, inputsLabel: strings.Join(request.Setup.Inputs, "\n")}
+	maps.DeleteFunc(request.Labels, func(_, value string) bool { return value == "" })
+	return request, nil
 }
 
 // resolve returns the request without its tree, and the project to make that from, if there is one.
@@ -31,7 +54,7 @@ func (f *requestFlags) resolve(a *app) (request api.CreateRequest, source *proje
 		return request, nil, err
 	}
 	caller := toolchain.Caller{Getenv: os.Getenv}
-	if !f.empty && f.repo == "" && (settings.Workdir == "" || f.dir != "") {
+	if !f.empty && f.repo == "" && !f.usesImageFiles(settings) {
 		if source, err = a.openProject(f.dir); err != nil {
 			return request, nil, err
 		}
@@ -51,6 +74,9 @@ func (f *requestFlags) resolve(a *app) (request api.CreateRequest, source *proje
 			}
 		}
 	}
+	if f.usesImageFiles(settings) {
+		source = nil
+	}
 	if request, err = settings.Request(os.LookupEnv); err != nil {
 		return request, nil, err
 	}
@@ -63,6 +89,11 @@ func (f *requestFlags) resolve(a *app) (request api.CreateRequest, source *proje
 		err = fault.New(fault.Invalid, "--tool needs the host image on this machine").Fix("install %s in the image, or with --setup", settings.Tools[0])
 	}
 	return request, source, err
+}
+
+// usesImageFiles reports whether the workspace is a directory of the image, with no project laid over it.
+func (f *requestFlags) usesImageFiles(settings project.Settings) bool {
+	return f.dir == "" && cmp.Or(settings.Workdir, api.WorkspaceDir) != api.WorkspaceDir
 }
 
 const hostImage = "host"
