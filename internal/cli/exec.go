@@ -57,7 +57,7 @@ and the exit code pass through. On a terminal (-t), Ctrl-P Ctrl-Q detaches.`,
 			if err != nil {
 				return err
 			}
-			if exit != nil && exit.Code != 0 {
+			if exit != nil && exit.Code != 0 && exit.Reason != api.Cancelled { // which `airlock stop` does, and this would start the server again
 				a.explainFailure(cmd.Context(), c, session, started)
 			}
 			if exit != nil && exit.Reason == api.NotFound {
@@ -144,79 +144,6 @@ func findProcess(ctx context.Context, c *client.Client, args []string, suits fun
 			Fix("see `airlock status %s`; parking a session ends its processes", args[0])
 	}
 	return api.Process{}, false, err
-}
-
-func (a *app) logsCommand() *cobra.Command {
-	var follow, setup bool
-	var offset int64
-	cmd := &cobra.Command{
-		Use:   "logs SESSION [PROCESS]",
-		Short: "Print a command's output, or setup's",
-		Long: `Print what a command has written. Without PROCESS it is the session's newest
-command, or its setup if it has none. With --follow, wait for the command to end
-and exit as it does.`,
-		Example: `  airlock logs dev --follow
-  airlock logs dev --setup`,
-		Args: arguments("SESSION", "[PROCESS]"),
-		RunE: a.withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			ctx := cmd.Context()
-			if offset < 0 {
-				return fault.New(fault.Invalid, "--offset is %d", offset).Fix("pass a number of bytes, 0 or more")
-			}
-			if setup && len(args) > 1 {
-				return fault.New(fault.Invalid, "--setup and a process were both given").Fix("leave one out")
-			}
-			if setup {
-				return a.printSetupLog(ctx, c, args[0], offset)
-			}
-			session, err := c.Session(ctx, args[0])
-			if err != nil {
-				return err
-			}
-			if len(args) > 1 || hasProcesses(session) {
-				process, found, err := findProcess(ctx, c, args, func(api.Process) bool { return true })
-				if err != nil {
-					return err
-				}
-				if found {
-					return a.printOutput(ctx, c, session.ID, process.ID, offset, follow)
-				}
-			}
-			if session.State != api.StateSetup && session.State != api.StateSetupFailed {
-				a.notice("the session is %s and holds no command's output; this is its setup log", session.State)
-			}
-			return a.printSetupLog(ctx, c, session.ID, offset)
-		}),
-		ValidArgsFunction: a.completeSession,
-	}
-	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the command ends")
-	cmd.Flags().Int64Var(&offset, "offset", 0, "skip the first `BYTES` of stdout and stderr together")
-	cmd.Flags().BoolVar(&setup, "setup", false, "print setup's output")
-	return cmd
-}
-
-func hasProcesses(session api.Session) bool {
-	return session.State == api.StateReady || session.State == api.StateRunning
-}
-
-func (a *app) printSetupLog(ctx context.Context, c *client.Client, session string, offset int64) error {
-	log, err := c.SetupLog(ctx, session)
-	if err == nil {
-		_, err = a.stdout.Write(log[min(offset, int64(len(log))):])
-	}
-	return err
-}
-
-func (a *app) printOutput(ctx context.Context, c *client.Client, session, process string, offset int64, follow bool) error {
-	f := &foreground{app: a, client: c, session: session}
-	f.open = func(ctx context.Context) (*client.Output, error) {
-		return c.Attach(ctx, session, process, offset, follow)
-	}
-	exit, err := f.run(ctx)
-	if err != nil || !follow {
-		return err
-	}
-	return a.exitWith(exit)
 }
 
 func (a *app) killCommand() *cobra.Command {

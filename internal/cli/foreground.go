@@ -258,7 +258,9 @@ func (a *app) exitWith(exit *api.Exit) error {
 	if exit == nil {
 		return nil
 	}
-	if exit.Message != "" {
+	if exit.Reason == api.Cancelled {
+		a.notice("the command was ended from outside: it was killed, or its session was parked or removed")
+	} else if exit.Message != "" {
 		a.notice("%s", exit.Message)
 	}
 	if exit.Code == 0 {

@@ -37,9 +37,8 @@ Airlock's own exit codes: 123 setup failed, 124 timed out, 125 Airlock failed,
 		Args: arguments("CMD..."),
 		RunE: a.withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			ctx := cmd.Context()
-			if cmd.ArgsLenAtDash() > 0 {
-				return fault.New(fault.Invalid, "%q stands before --, where only flags may", args[0]).
-					Fix("put a flag's value in quotes if it has spaces, as in --setup 'npm ci'")
+			if err := checkDash(cmd, args, 0); err != nil {
+				return err
 			}
 			if err := results.check(); err != nil {
 				return err
@@ -77,8 +76,7 @@ Airlock's own exit codes: 123 setup failed, 124 timed out, 125 Airlock failed,
 
 // end lets go of a transient session. Should that fail, the server ends the session by itself.
 func (a *app) end(ctx context.Context, c *client.Client, id string) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupPatience)
-	defer cancel()
+	ctx = context.WithoutCancel(ctx) // a second signal ends the program
 	a.busy("looking for changes")
 	defer a.busy("")
 	ended, err := c.End(ctx, id)

@@ -89,6 +89,9 @@ func handle[In any](s *Server, r route, handler func(c *call, in *In) error) {
 	operation := s.describe(&r)
 	operation.Middlewares = huma.Middlewares{func(ctx huma.Context, parse func(huma.Context)) {
 		request, writer := humago.Unwrap(ctx)
+		if r.takes == "" {
+			request.Header.Set("Content-Type", jsonType) // nothing else is taken, whatever curl -d calls it
+		}
 		s.serve(&r, writer, request, func(c *call) error {
 			parse(huma.WithValue(ctx, callKey{}, c))
 			return c.result

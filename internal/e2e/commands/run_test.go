@@ -64,6 +64,11 @@ func TestRunKeepsWorkAndFailedSetup(t *testing.T) {
 	if failed.Stdout != "" || !strings.Contains(h.OK("logs", "broken"), "why") {
 		t.Errorf("the command ran, or the log is gone: %s", failed)
 	}
+
+	h.Start("create", "--empty", "--name", "slow", "--setup", "echo begun; sleep 1; echo over; false").Await("begun")
+	if got := h.Run("logs", "slow", "--follow"); got.Code != api.ExitSetupFailed || !strings.Contains(got.Stdout, "begun\nover\n") {
+		t.Errorf("following a setup: %s", got)
+	}
 }
 
 func TestLifecycleCommands(t *testing.T) {
@@ -120,6 +125,7 @@ func TestBadInput(t *testing.T) {
 		"exec absent -- true":                     "absent",
 		"exec .. -- true":                         "..",
 		"exec -- true now":                        "session",
+		"run --empty ls -t":                       "put --",
 		"exec absent ls -t":                       "put --",
 		"run --empty ls -la":                      "needs --",
 		"run --empty -- touch \xff":               "UTF-8",
