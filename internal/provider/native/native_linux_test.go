@@ -142,3 +142,21 @@ func child(t *testing.T, role string) *exec.Cmd {
 	cmd.SysProcAttr = &syscall.SysProcAttr{}
 	return cmd
 }
+
+// Where systemd offers a scope, the limits must then be enforced. Elsewhere the command must just run.
+func TestInScope(t *testing.T) {
+	t.Parallel()
+	self, err := os.Executable()
+	check(t, err)
+	argv := cgroup.InScope(t.Context(), []string{self, "-test.run", "^TestControlsAreTruthful$"})
+	role := "delegated"
+	if _, unified := os.Stat("/sys/fs/cgroup/cgroup.controllers"); argv[0] == self || unified != nil {
+		role = "plain"
+	}
+	t.Logf("%s: %q", role, argv)
+	cmd := child(t, role)
+	cmd.Path, cmd.Args = argv[0], argv
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, output)
+	}
+}
