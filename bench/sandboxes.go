@@ -32,6 +32,8 @@ func measureCreate(r *rig) {
 		contender{"runc run, limits and seccomp", r.runc(true), 0},
 		contender{"bubblewrap, no limits", r.bubblewrap(), 0},
 		contender{"Docker API", r.withDocker((*docker).firstResult), 0})
+	r.compare("the same, with no spare", 41, r.installWith("[pool]\nspare = false\n", nil).firstResult(api.CreateRequest{}),
+		contender{"runc run, limits", r.runc(false), 1})
 }
 
 func measureExec(r *rig) {

@@ -46,6 +46,7 @@ type Pool struct {
 	MaxRunning int          `toml:"max_running" env:"AIRLOCK_MAX_RUNNING" doc:"Sandboxes that may run at once. Past it, the oldest idle one is parked, or the request queues."`
 	Idle       api.Duration `toml:"idle" env:"AIRLOCK_IDLE" doc:"A sandbox with no command and no client is parked after this long."`
 	Grace      api.Duration `toml:"grace" doc:"A sandbox stops itself after this long without a server."`
+	Spare      bool         `toml:"spare" doc:"Keep a native sandbox half started for a second after each start, for the next."`
 }
 
 // Retention bounds what is kept on disk.
@@ -63,7 +64,7 @@ func Default(shared bool) Config {
 		DefaultProvider: "native",
 		Linger:          api.Duration(10 * time.Minute),
 		Requests:        Requests{Rate: 2000, Open: 2000, MaxBody: 16 << 20},
-		Pool:            Pool{MaxRunning: 1000, Idle: api.Duration(15 * time.Minute), Grace: api.Duration(15 * time.Minute)},
+		Pool:            Pool{Spare: true, MaxRunning: 1000, Idle: api.Duration(15 * time.Minute), Grace: api.Duration(15 * time.Minute)},
 		Retention:       Retention{TTL: api.Duration(7 * 24 * time.Hour), DiskCap: 50 << 30, Sweep: api.Duration(5 * time.Minute)},
 	}
 	if shared {

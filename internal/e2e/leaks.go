@@ -26,6 +26,12 @@ func (h *Home) Leaks() (leaks []string) {
 	prefix := provider.NamePrefix(db.Installation)
 	h.check(db.Close())
 
+	// A server that has just started a sandbox keeps a spare for a moment.
+	for deadline := time.Now().Add(patience / 10); h.ServerPid() != 0 && time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		if spares, _ := filepath.Glob(filepath.Join(h.paths().State, "native", "sandboxes", prefix+"spare-*")); len(spares) == 0 {
+			break
+		}
+	}
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	for _, process := range processes {
 		cmdline, _ := os.ReadFile(process + "/cmdline") // empty for one that has ended

@@ -3,8 +3,8 @@ package service
 import (
 	"bytes"
 	"cmp"
-	"encoding/pem"
 	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"log/slog"
 	"net/netip"

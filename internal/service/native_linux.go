@@ -17,6 +17,7 @@ func (s *Service) buildNative(context.Context) (provider.Provider, error) {
 		Dir:          filepath.Join(s.home.State, "native"),
 		Installation: s.Store.Installation,
 		Guest:        guest,
+		Spare:        s.Config.Pool.Spare,
 		Private:      []string{s.home.State, s.home.Config, s.home.Cache},
 	})
 }

@@ -35,7 +35,8 @@ func (p *Provider) readRecord(name string) (r record, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
-	for decoder := json.NewDecoder(bytes.NewReader(content)); decoder.Decode(&r) == nil; {
+	for line := range bytes.Lines(content) {
+		_ = json.Unmarshal(line, &r) // a torn line changes nothing
 	}
 	return r, err
 }
