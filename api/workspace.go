@@ -49,12 +49,6 @@ type AppliedRequest struct {
 	RawPaths [][]byte `json:"raw_paths,omitempty" doc:"More of them, which need not be UTF-8."`
 }
 
-// The headers that describe a pack of commits.
-const (
-	BaseCommitHeader = "Airlock-Base-Commit" // HEAD as it was copied in; empty if there was none
-	HeadCommitHeader = "Airlock-Head-Commit" // HEAD now; empty if there is none
-)
-
 // Checkpoint is a saved state of a session's workspace and home.
 type Checkpoint struct {
 	Name      string    `json:"name"`

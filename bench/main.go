@@ -23,6 +23,7 @@ var measures = []measure{
 	{"exec", measureExec},
 	{"run", measureRun},
 	{"stdout", measureStdout},
+	{"gateway", measureGateway},
 	{"wake", measureWake},
 	{"burst", measureBurst},
 	{"idle", measureIdle},

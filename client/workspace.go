@@ -156,27 +156,10 @@ func (c *Client) UnmarkApplied(ctx context.Context, session string) error {
 	return c.send(ctx, request{method: http.MethodDelete, path: sessionPath(session, "applied")})
 }
 
-// Commits is what the agent committed. A commit is empty where there is none.
-type Commits struct {
-	Base, Head string
-	// Pack is a git pack of what Head has and Base has not, and is empty if they
-	// are the same. It comes from the sandbox: check it as you would a stranger's.
-	Pack io.ReadCloser
-}
-
-// Commits returns the commits that were made in a session. The caller closes Pack.
-func (c *Client) Commits(ctx context.Context, session string) (Commits, error) {
-	response, err := c.open(ctx, request{method: http.MethodGet, path: sessionPath(session, "commits")})
-	if err != nil {
-		return Commits{}, err
-	}
-	return Commits{Base: response.Header.Get(api.BaseCommitHeader), Head: response.Header.Get(api.HeadCommitHeader), Pack: response.Body}, nil
-}
-
 // PutArchive unpacks a tar archive in a directory, which it makes if need be. A
-// bad or broken archive changes nothing. It returns what was left out, and why.
-func (c *Client) PutArchive(ctx context.Context, session, dir string, archive io.Reader) (skipped []string, err error) {
-	return call[[]string](ctx, c, request{method: http.MethodPut, path: sessionPath(session, "archive"), query: url.Values{"path": {dir}}, body: archive})
+// bad or broken archive changes nothing.
+func (c *Client) PutArchive(ctx context.Context, session, dir string, archive io.Reader) error {
+	return c.send(ctx, request{method: http.MethodPut, path: sessionPath(session, "archive"), query: url.Values{"path": {dir}}, body: archive})
 }
 
 // GetArchive returns a tar archive of a directory's contents, or of one file under

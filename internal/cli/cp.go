@@ -96,16 +96,12 @@ func (a *app) copyIn(ctx context.Context, c *client.Client, from, session, to st
 		_ = w.CloseWithError(err)
 		packed <- err
 	}()
-	skipped, err := c.PutArchive(ctx, session, to, archive)
+	err = c.PutArchive(ctx, session, to, archive)
 	_ = archive.Close()
 	if packErr := <-packed; !errors.Is(packErr, io.ErrClosedPipe) {
 		err = cmp.Or(packErr, err)
 	}
-	if len(skipped) > 0 {
-		a.notice("left out: %s", summarizePaths(skipped))
-	} else {
-		a.noticeSkipped(unread)
-	}
+	a.noticeSkipped(unread)
 	return err
 }
 

@@ -54,6 +54,9 @@ type Retention struct {
 	TTL     api.Duration `toml:"ttl" doc:"How long a session's files are kept after their last use. Callers may ask for less."`
 	DiskCap api.Size     `toml:"disk_cap" doc:"Past this, parked sessions with no unapplied changes are removed, oldest first."`
 	Sweep   api.Duration `toml:"sweep" doc:"How often records and providers are reconciled."`
+
+	CacheTTL  api.Duration `toml:"cache_ttl" doc:"How long after it ran a setup's result is reused."`
+	CacheSize api.Size     `toml:"cache_size" doc:"Past this, the cached setups that were used longest ago are dropped. 0 turns the cache off."`
 }
 
 // Default returns the settings of an installation that has no settings file.
@@ -65,7 +68,7 @@ func Default(shared bool) Config {
 		Linger:          api.Duration(10 * time.Minute),
 		Requests:        Requests{Rate: 2000, Open: 2000, MaxBody: 16 << 20},
 		Pool:            Pool{Spare: true, MaxRunning: 1000, Idle: api.Duration(15 * time.Minute), Grace: api.Duration(15 * time.Minute)},
-		Retention:       Retention{TTL: api.Duration(7 * 24 * time.Hour), DiskCap: 50 << 30, Sweep: api.Duration(5 * time.Minute)},
+		Retention:       Retention{TTL: api.Duration(7 * 24 * time.Hour), DiskCap: 50 << 30, CacheTTL: api.Duration(7 * 24 * time.Hour), CacheSize: 20 << 30, Sweep: api.Duration(5 * time.Minute)},
 	}
 	if shared {
 		config.Providers, config.Images = []string{"native"}, []string{"host"}

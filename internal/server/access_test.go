@@ -81,6 +81,20 @@ var everyRoute = map[string]reach{
 	"DELETE /v1/sessions/{session}/files":   ownerOnly,
 	"GET /v1/sessions/{session}/files/stat": ownerOnly,
 	"GET /v1/sessions/{session}/files/list": ownerOnly,
+
+	"POST /v1/trees":                                         anyUser,
+	"GET /v1/sessions/{session}/changes":                     ownerOnly,
+	"GET /v1/sessions/{session}/patch":                       ownerOnly,
+	"POST /v1/sessions/{session}/contents":                   ownerOnly,
+	"POST /v1/sessions/{session}/applied":                    ownerOnly,
+	"DELETE /v1/sessions/{session}/applied":                  ownerOnly,
+	"GET /v1/sessions/{session}/archive":                     ownerOnly,
+	"PUT /v1/sessions/{session}/archive":                     ownerOnly,
+	"POST /v1/sessions/{session}/checkpoints":                ownerOnly,
+	"GET /v1/sessions/{session}/checkpoints":                 ownerOnly,
+	"DELETE /v1/sessions/{session}/checkpoints/{checkpoint}": ownerOnly,
+	"POST /v1/sessions/{session}/rollback":                   ownerOnly,
+	"POST /v1/sessions/{session}/fork":                       ownerOnly,
 }
 
 func must[T any](value T, err error) T {

@@ -16,6 +16,7 @@ func (s *Server) addRoutes() {
 	s.sessionRoutes()
 	s.processRoutes()
 	s.fileRoutes()
+	s.workspaceRoutes()
 	s.portRoutes()
 	s.egressRoutes()
 	s.codeRoutes()

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/airlock-run/airlock/internal/session"
 	"github.com/airlock-run/airlock/internal/store"
 	"github.com/airlock-run/airlock/internal/sweep"
+	"github.com/airlock-run/airlock/internal/workspace"
 )
 
 const (
@@ -73,9 +75,14 @@ func Open(ctx context.Context, o Options) (_ *Service, err error) {
 	}
 	lines := slog.NewLogLogger(o.Log.Handler(), slog.LevelInfo)
 
+	workspaces, err := workspace.Open(filepath.Join(o.Home.State, "content"))
+	if err != nil {
+		return nil, err
+	}
+	s.onClose(workspaces.Close)
 	s.Sessions, err = session.Open(ctx, session.Options{
 		Config: s.Config, Planner: s.Planner, Store: s.Store, Providers: s.Providers, Gateway: s.Gateway,
-		Log: lines, Observe: o.OnTiming,
+		Workspaces: workspaces, Log: lines, Observe: o.OnTiming,
 	})
 	if err != nil {
 		return nil, err

@@ -55,7 +55,7 @@ func (m *Manager) Chores() (chores []Chore) {
 	for _, s := range m.overDiskCap(staying) {
 		chores = append(chores, s.chore("remove", "it has no unapplied changes, and sessions are over the disk cap", s.evictable, s.destroy))
 	}
-	return chores
+	return slices.Concat(chores, m.spareChores(), m.setupChores())
 }
 
 func (s *Session) cleanupFailed() bool {
@@ -75,12 +75,15 @@ type Claims struct {
 	m        *Manager
 	provider provider.Provider
 	names    map[string]*Session
+	kept     map[string]bool // for later sessions
 }
 
 // Claims looks at the sessions of one provider. Call it after listing the
 // provider's resources: a session claims a name before it makes the resource.
 func (m *Manager) Claims(name string, p provider.Provider) Claims {
-	claims := Claims{m: m, provider: p, names: map[string]*Session{}}
+	m.reuse.mu.Lock()
+	defer m.reuse.mu.Unlock()
+	claims := Claims{m: m, provider: p, names: map[string]*Session{}, kept: m.reuse.kept()}
 	for _, s := range m.all() {
 		if state, rec := s.view(); rec.Plan.Provider == name && state != api.StateClosed {
 			claims.names[rec.Sandbox], claims.names[rec.Volume], claims.names[rec.Layer] = s, s, s
@@ -90,7 +93,7 @@ func (m *Manager) Claims(name string, p provider.Provider) Claims {
 }
 
 // Has reports whether a session wants a resource.
-func (c Claims) Has(name string) bool { return c.names[name] != nil }
+func (c Claims) Has(name string) bool { return c.names[name] != nil || c.kept[name] }
 
 // RemoveSandbox removes an unclaimed sandbox, unless its session has since made one of the same name.
 func (c Claims) RemoveSandbox(ctx context.Context, name string) error {

@@ -2,9 +2,20 @@ package session
 
 import (
 	"context"
+	"fmt"
+	"io"
+	"time"
 
+	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/plan"
+	"github.com/airlock-run/airlock/internal/sandbox"
+	"github.com/airlock-run/airlock/internal/tree"
+	"github.com/airlock-run/airlock/internal/workspace"
 )
+
+// transferLimit bounds a restore or a capture, which a stalled guest could make endless.
+const transferLimit = 30 * time.Minute
 
 // files is what is known of a session's files.
 type files struct {
@@ -12,24 +23,133 @@ type files struct {
 	Written bool  `json:"written,omitempty"` // the agent phase wrote to the workspace
 	Changed bool  `json:"changed,omitempty"` // there are unapplied changes
 	Bytes   int64 `json:"bytes,omitempty"`
+
+	Baseline  workspace.Baseline `json:"baseline,omitzero"`
+	StartHome string             `json:"start_home,omitempty"` // the home that goes with Baseline.Start
+	Latest    string             `json:"latest,omitempty"`     // the workspace when it was last examined, as far as a diff needs it
+	Unmarked  *string            `json:"unmarked,omitempty"`   // Baseline.Applied before the latest mark
+	Commit    string             `json:"commit,omitempty"`     // of a cloned repository
+	HadRoot   bool               `json:"had_root,omitempty"`   // so files may have other owners
+
+	Checkpoints []checkpoint        `json:"checkpoints,omitempty"`
+	Restoring   *workspace.Snapshot `json:"restoring,omitempty"` // a rollback that the next sandbox must finish
 }
 
-// copyIn fills a new volume, through a guest that has run no workload.
-func (s *Session) copyIn(context.Context, *box) error {
-	if _, rec := s.view(); rec.Plan.Tree != "" || rec.Plan.Repo != "" {
-		return fault.New(fault.Unsupported, "this build starts only empty workspaces").Fix("use --empty")
+// trees returns the ids of the trees that the session needs.
+func (rec *record) trees() []string {
+	f := &rec.Files
+	ids := append(f.Baseline.Trees(), rec.Plan.Tree, f.StartHome, f.Latest)
+	if f.Unmarked != nil {
+		ids = append(ids, *f.Unmarked)
 	}
-	return nil
+	if f.Restoring != nil {
+		ids = append(ids, f.Restoring.Workspace, f.Restoring.Home)
+	}
+	for _, c := range f.Checkpoints {
+		ids = append(ids, c.Files.Workspace, c.Files.Home)
+	}
+	return ids
 }
 
-// takeBaseline records the files as setup left them, through a guest that has run no workload.
-func (s *Session) takeBaseline(context.Context, *box) error { return nil }
+// ReceiveTree stores a caller's upload, which is a delta against the tree base.
+func (m *Manager) ReceiveTree(caller plan.Caller, upload io.Reader, base, project string) (api.TreeReceipt, error) {
+	lib, err := m.workspaces.Owner(caller.User)
+	if err != nil {
+		return api.TreeReceipt{}, err
+	}
+	return lib.Receive(upload, base, project)
+}
+
+// Library returns the store of the content that the session's changes name.
+func (s *Session) Library() (*workspace.Library, error) { return s.m.workspaces.Owner(s.owner) }
+
+// transfer runs one restore or capture on the session's volume.
+func (s *Session) transfer(ctx context.Context, move func(context.Context, *workspace.Volume) error) error {
+	_, rec := s.view()
+	return s.m.transfer(ctx, s.owner, rec.Volume, &rec.Plan, move)
+}
+
+func (m *Manager) transfer(ctx context.Context, owner, volume string, p *plan.Plan, move func(context.Context, *workspace.Volume) error) error {
+	lib, err := m.workspaces.Owner(owner)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, transferLimit, fault.New(fault.Unavailable, "the sandbox took over %s to move its files", transferLimit))
+	defer cancel()
+	v := lib.Volume(volume, p.Workdir)
+	v.Mounts = p.Mounts
+	return move(ctx, v)
+}
+
+// restore needs a guest that has run no workload.
+func (s *Session) restore(ctx context.Context, b *box, to workspace.Snapshot) error {
+	return s.transfer(ctx, func(ctx context.Context, v *workspace.Volume) error { return v.Restore(ctx, b.Guest, to) })
+}
+
+// capture stores all the session's files or, with against, what a diff needs of them.
+func (s *Session) capture(ctx context.Context, b *box, against *workspace.Baseline) (got workspace.Captured, err error) {
+	_, rec := s.view()
+	err = s.transfer(ctx, func(ctx context.Context, v *workspace.Volume) error {
+		got, err = v.Capture(ctx, b.Guest, workspace.CaptureOptions{Against: against, MaxBytes: int64(rec.Plan.Limits.Disk)})
+		return err
+	})
+	return got, err
+}
 
 // examine finds out what the agent phase has done to the workspace.
 func (s *Session) examine(ctx context.Context, b *box) error {
-	entries, err := b.Guest.List(ctx, ".")
-	if err == nil {
-		s.update(func() { s.rec.Files.Written, s.rec.Files.Changed = len(entries) > 0, len(entries) > 0 })
+	_, rec := s.view()
+	got, err := s.capture(ctx, b, &rec.Files.Baseline)
+	if err != nil {
+		return err
+	}
+	changes, err := s.changesOf(rec.Files.Baseline, got.Workspace)
+	if err != nil {
+		return err
+	}
+	s.update(func() {
+		f := &s.rec.Files
+		f.Latest, f.Changed, f.Bytes = got.Workspace, len(changes) > 0, got.Bytes
+		f.Written = got.Written || f.Changed || len(f.Checkpoints) > 0
+	})
+	return nil
+}
+
+func (s *Session) changesOf(base workspace.Baseline, now string) ([]tree.Change, error) {
+	lib, err := s.Library()
+	if err != nil {
+		return nil, err
+	}
+	return lib.Changes(base, now)
+}
+
+// visit gives look a live sandbox, and parks it again if it was woken only for that. The caller has the turn.
+func (s *Session) visit(ctx context.Context, look func(*box) error) error {
+	state, _ := s.view()
+	b, err := s.wake(ctx)
+	if err != nil {
+		return err
+	}
+	err = look(b)
+	var idle bool
+	s.update(func() {
+		if idle = state == api.StateParked && s.isIdle(); idle {
+			s.box = nil
+			s.reschedule()
+		}
+	})
+	if idle {
+		if parkErr := s.park(ctx, b, sandbox.Ended); err == nil {
+			return parkErr
+		}
 	}
 	return err
+}
+
+func describeSkipped(skipped []tree.Skipped) []string {
+	var lines []string
+	for _, entry := range skipped {
+		lines = append(lines, fmt.Sprintf("%.300s: %.100s", entry.Path, entry.Reason))
+	}
+	return lines
 }

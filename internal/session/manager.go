@@ -19,31 +19,35 @@ import (
 	"github.com/airlock-run/airlock/internal/plan"
 	"github.com/airlock-run/airlock/internal/sandbox"
 	"github.com/airlock-run/airlock/internal/store"
+	"github.com/airlock-run/airlock/internal/workspace"
 )
 
 // Options are the parts that a Manager works with. It closes none of them.
 type Options struct {
-	Config    *config.Config
-	Planner   *plan.Planner
-	Store     *store.Store
-	Providers *sandbox.Providers
-	Gateway   *gateway.Gateway
-	Log       *log.Logger
-	Observe   func(api.Timing) // hears every stage's time
+	Config     *config.Config
+	Planner    *plan.Planner
+	Store      *store.Store
+	Providers  *sandbox.Providers
+	Workspaces *workspace.Store
+	Gateway    *gateway.Gateway
+	Log        *log.Logger
+	Observe    func(api.Timing) // hears every stage's time
 }
 
 // Manager holds an installation's sessions. Memory is the authority while it
 // runs, and the store is brought up to date before a change is acknowledged.
 type Manager struct {
-	config    *config.Config
-	planner   *plan.Planner
-	db        *store.Store
-	providers *sandbox.Providers
-	gateway   *gateway.Gateway
-	log       *log.Logger
-	observe   func(api.Timing)
-	pool      *sandbox.Pool
-	inflight  *inflight
+	config     *config.Config
+	planner    *plan.Planner
+	db         *store.Store
+	providers  *sandbox.Providers
+	workspaces *workspace.Store
+	gateway    *gateway.Gateway
+	log        *log.Logger
+	observe    func(api.Timing)
+	pool       *sandbox.Pool
+	inflight   *inflight
+	reuse      reuse
 
 	mu      sync.Mutex // never held while taking a session's
 	byID    map[string]*Session
@@ -67,9 +71,12 @@ func (s *Session) aliases() (all []alias) {
 func Open(ctx context.Context, o Options) (*Manager, error) {
 	m := &Manager{
 		config: o.Config, planner: o.Planner, db: o.Store, providers: o.Providers, gateway: o.Gateway,
-		log: o.Log, observe: o.Observe,
+		workspaces: o.Workspaces, log: o.Log, observe: o.Observe,
 		pool: sandbox.NewPool(o.Config.Pool.MaxRunning), inflight: newInflight(),
 		byID: map[string]*Session{}, byAlias: map[alias]*Session{},
+	}
+	if err := m.loadReusables(ctx); err != nil {
+		return nil, err
 	}
 	rows, err := m.db.Sessions(ctx)
 	if err != nil {
@@ -236,7 +243,7 @@ func (m *Manager) ParkAll(ctx context.Context) error {
 // sandboxes. They keep running for the next server.
 func (m *Manager) Close(ctx context.Context) error {
 	err := m.inflight.drain(ctx)
-	return errors.Join(err, each(m.all(), func(s *Session) error {
+	return errors.Join(err, m.saveSpares(ctx), each(m.all(), func(s *Session) error {
 		if b := s.takeBox(); b != nil {
 			b.disconnect()
 			return s.save(ctx) // for the time of its last use

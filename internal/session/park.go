@@ -34,11 +34,7 @@ func (s *Session) park(ctx context.Context, b *box, reason sandbox.Reason) error
 // disconnects. If that fails, the files stay marked as not examined.
 func (s *Session) settle(ctx context.Context, b *box) {
 	defer b.disconnect()
-	_, rec := s.view()
-	if len(rec.Plan.Agent.Services) > 0 {
-		stopServices(ctx, b.Guest)
-	}
-	err := killAll(ctx, b)
+	err := s.quiet(ctx, b)
 	if err == nil {
 		err = s.examine(ctx, b)
 	}
@@ -47,6 +43,14 @@ func (s *Session) settle(ctx context.Context, b *box) {
 		return
 	}
 	s.update(func() { s.rec.Files.Stale = false })
+}
+
+// quiet ends all of a sandbox's processes, after giving its services time to stop.
+func (s *Session) quiet(ctx context.Context, b *box) error {
+	if _, rec := s.view(); len(rec.Plan.Agent.Services) > 0 {
+		stopServices(ctx, b.Guest)
+	}
+	return killAll(ctx, b)
 }
 
 func killAll(ctx context.Context, b *box) error {

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -9,7 +10,9 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/plan"
 	"github.com/airlock-run/airlock/internal/provider"
+	"github.com/airlock-run/airlock/internal/sandbox"
 	"github.com/airlock-run/airlock/internal/store"
+	"github.com/airlock-run/airlock/internal/workspace"
 )
 
 // provision takes a new session from its plan to its agent phase. The caller has the turn.
@@ -25,37 +28,82 @@ func (s *Session) provision(ctx context.Context, secrets *plan.Secrets) error {
 	if err := s.resolveImage(ctx, h); err != nil {
 		return err
 	}
-	if err := s.makeVolume(ctx, h); err != nil {
+	s.timed(api.StageMounts, "", started)
+	source, err := s.source(ctx, h, secrets)
+	if err != nil {
 		return err
 	}
-	s.timed(api.StageMounts, "", started)
-
-	_, rec := s.view()
-	hasSetup := len(rec.Plan.Setup.Commands) > 0
-	if hasSetup {
-		if err := s.setupPhase(ctx, h, secrets); err != nil {
-			return err
-		}
+	var b *box
+	if _, rec := s.view(); len(rec.Plan.Setup.Commands) > 0 {
+		b, err = s.prepare(ctx, h, source, secrets)
+	} else {
+		s.startFrom(source)
+		b, err = s.startWith(ctx, h, api.PhaseAgent, source)
 	}
-	return s.agentPhase(ctx, h, func(b *box) error {
-		if hasSetup {
-			return s.takeBaseline(ctx, b)
-		}
-		return s.copyIn(ctx, b)
-	})
+	if err != nil {
+		return err
+	}
+	return s.beginAgent(ctx, b)
 }
 
-// agentPhase starts a new session's agent sandbox, has fill prepare its files
-// before any workload runs there, and makes the session ready.
-func (s *Session) agentPhase(ctx context.Context, h host, fill func(*box) error) error {
-	b, err := s.startSandbox(ctx, h, api.PhaseAgent)
-	if err != nil {
-		return err
+// startFrom records the files with which the agent phase begins.
+func (s *Session) startFrom(start workspace.Snapshot) (base workspace.Baseline) {
+	s.update(func() {
+		f := &s.rec.Files
+		f.Baseline.Start, f.StartHome, f.Latest = start.Workspace, start.Home, start.Workspace
+		base = f.Baseline
+	})
+	return base
+}
+
+// startWith starts a new session's sandbox over exactly these files.
+func (s *Session) startWith(ctx context.Context, h host, phase api.Phase, files workspace.Snapshot) (*box, error) {
+	_, rec := s.view()
+	if rec.Volume != "" {
+		return s.startFilled(ctx, h, phase, files, false)
 	}
-	if err = fill(b); err == nil {
-		err = s.startServices(ctx, b)
+	if s.takeSpare(ctx, h) {
+		b, err := s.startFilled(ctx, h, phase, files, false)
+		if err == nil || ctx.Err() != nil {
+			return b, err
+		}
+		s.m.log.Printf("session %s gives up a spare volume: %v", s.id, err)
+		_, rec := s.view()
+		if err := cmp.Or(s.removeSandbox(ctx, sandbox.Killed), s.m.removeVolume(ctx, h.Provider, s.owner, rec.Volume)); err != nil {
+			return nil, err
+		}
 	}
+	if err := s.makeVolume(ctx, h); err != nil {
+		return nil, err
+	}
+	return s.startFilled(ctx, h, phase, files, rec.Plan.Workdir == api.WorkspaceDir)
+}
+
+func (s *Session) startFilled(ctx context.Context, h host, phase api.Phase, files workspace.Snapshot, empty bool) (*box, error) {
+	b, err := s.startSandbox(ctx, h, phase)
 	if err != nil {
+		return nil, err
+	}
+	defer s.timed(api.StagePrepareWorkspace, "", time.Now())
+	if files != (workspace.Snapshot{}) {
+		s.status("copying files in")
+	}
+	err = s.transfer(ctx, func(ctx context.Context, v *workspace.Volume) error {
+		if empty {
+			return v.Fill(ctx, b.Guest, files)
+		}
+		return v.Restore(ctx, b.Guest, files)
+	})
+	if err != nil {
+		b.disconnect()
+		return nil, err
+	}
+	return b, nil
+}
+
+// beginAgent makes a new session ready, once its agent sandbox has its files.
+func (s *Session) beginAgent(ctx context.Context, b *box) error {
+	if err := s.startServices(ctx, b); err != nil {
 		b.disconnect()
 		return err
 	}
@@ -70,15 +118,19 @@ type host struct {
 	provider.Capabilities
 }
 
+func (m *Manager) host(ctx context.Context, name string) (h host, err error) {
+	if h.Provider, err = m.providers.Get(ctx, name); err == nil {
+		h.Capabilities, err = h.Provider.Capabilities(ctx)
+	}
+	return h, err
+}
+
 // probe finds the session's provider, and checks that the plan is still allowed and can be kept there.
 func (s *Session) probe(ctx context.Context) (h host, err error) {
 	defer s.timed(api.StageProbeCapabilities, "", time.Now())
 	_, rec := s.view()
 	p := &rec.Plan
-	if h.Provider, err = s.m.providers.Get(ctx, p.Provider); err != nil {
-		return host{}, err
-	}
-	if h.Capabilities, err = h.Provider.Capabilities(ctx); err != nil {
+	if h, err = s.m.host(ctx, p.Provider); err != nil {
 		return host{}, err
 	}
 	if p.Image == "" {
@@ -123,6 +175,16 @@ func (s *Session) makeVolume(ctx context.Context, h host) error {
 		return fmt.Errorf("make the workspace: %w", err)
 	}
 	return nil
+}
+
+// removeVolume deletes a volume that no sandbox uses, even if ctx has ended.
+func (m *Manager) removeVolume(ctx context.Context, p provider.Provider, owner, name string) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	if lib, err := m.workspaces.Owner(owner); err == nil {
+		lib.Volume(name, "").Forget()
+	}
+	return p.RemoveVolume(ctx, name)
 }
 
 // resourceName names a volume or a layer, which may outlive the session that makes it.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
-	"github.com/airlock-run/airlock/internal/provider"
 	"github.com/airlock-run/airlock/internal/sandbox"
 )
 
@@ -32,8 +31,9 @@ func (s *Session) end(ctx context.Context, b *box, mayDiscard bool) error {
 	discard := rec.Retention.Discard && mayDiscard
 	untouched := !rec.Files.Stale && !rec.Files.Written
 	if !rec.Retention.Pinned && (discard || untouched) {
-		return s.destroy(ctx)
+		return s.recycle(ctx)
 	}
+	s.prepareSpare()
 	if state == api.StateParked {
 		return nil
 	}
@@ -55,6 +55,9 @@ func (s *Session) Remove(ctx context.Context, force bool) error {
 			if err := s.checkNothingUnapplied(ctx); err != nil {
 				return err
 			}
+		}
+		if _, rec := s.view(); !force && !rec.Files.Written {
+			return s.recycle(ctx)
 		}
 		return s.destroy(ctx)
 	})
@@ -93,6 +96,28 @@ func (s *Session) refresh(ctx context.Context) error {
 // processes and before the files, so that a crash leaves either a whole session
 // or orphans for the sweep. The caller has the turn.
 func (s *Session) destroy(ctx context.Context) error {
+	if err := s.dropRecord(ctx); err != nil {
+		return err
+	}
+	if err := s.dropVolume(ctx); err != nil {
+		s.m.log.Printf("remove the files of session %s, which the sweep will retry: %v", s.id, err)
+	}
+	return nil
+}
+
+// recycle is destroy, but keeps the volume for the next session of the same project if that is worthwhile.
+func (s *Session) recycle(ctx context.Context) error {
+	offered := s.offerVolume(ctx)
+	if offered == nil {
+		return s.destroy(ctx)
+	}
+	err := s.dropRecord(ctx)
+	s.m.settleSpare(offered, err == nil)
+	return err
+}
+
+// dropRecord removes the session's sandbox, and then the session.
+func (s *Session) dropRecord(ctx context.Context) error {
 	if b := s.takeBox(); b != nil {
 		b.disconnect()
 	}
@@ -107,9 +132,6 @@ func (s *Session) destroy(ctx context.Context) error {
 			}
 		})
 		return err
-	}
-	if err := s.dropVolume(ctx); err != nil {
-		s.m.log.Printf("remove the files of session %s, which the sweep will retry: %v", s.id, err)
 	}
 	return nil
 }
@@ -134,11 +156,8 @@ func (s *Session) dropVolume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := p.RemoveVolume(ctx, rec.Volume); err != nil {
+	if err := s.m.removeVolume(ctx, p, s.owner, rec.Volume); err != nil {
 		return err
 	}
-	if committer, ok := p.(provider.Committer); ok && rec.Layer != "" {
-		return committer.RemoveLayer(ctx, rec.Layer)
-	}
-	return nil
+	return s.m.dropLayer(ctx, p, rec.Layer, s)
 }

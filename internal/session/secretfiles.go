@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path"
 	"strconv"
-	"strings"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -73,12 +72,7 @@ func checkNoSecretLeft(ctx context.Context, b *box, masker *redact.Masker, workd
 		if len(found) == 0 {
 			continue
 		}
-		const named = 5
-		list := strings.Join(found[:min(len(found), named)], ", ")
-		if len(found) > named {
-			list += fmt.Sprintf(" and %d more", len(found)-named)
-		}
-		return fault.New(fault.SetupFailed, "setup left a secret in %s", masker.String(list)).
+		return fault.New(fault.SetupFailed, "setup left a secret in %s", masker.String(listSome(found))).
 			Fix("give such a file with --secret-file SRC:DST, which exists only during setup, or have setup delete it")
 	}
 	return nil

@@ -60,7 +60,7 @@ func (s *Session) Info() api.Session {
 		Profile: rec.Plan.Profile, Provider: rec.Plan.Provider, Image: rec.Plan.Image,
 		Project: rec.Plan.Project, Workdir: rec.Plan.Workdir, Sandbox: rec.Sandbox,
 		Limits: rec.Plan.Limits, Controls: rec.Controls, Withheld: rec.Exported.Withheld,
-		Changed: rec.Files.Changed, Pinned: rec.Retention.Pinned, Timings: rec.Timings,
+		Commit: rec.Files.Commit, Changed: rec.Files.Changed, Pinned: rec.Retention.Pinned, Timings: rec.Timings,
 		CreatedAt: s.created, UsedAt: rec.UsedAt, ExpiresAt: expiry(state, &rec),
 		Allow: ruleTexts(rec.Plan.Agent.Allow), MissingCredentials: s.missingCredentials(), Spend: rec.Spend, Budget: rec.Plan.Budget,
 	}

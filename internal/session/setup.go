@@ -18,6 +18,7 @@ import (
 	"github.com/airlock-run/airlock/internal/redact"
 	"github.com/airlock-run/airlock/internal/sandbox"
 	"github.com/airlock-run/airlock/internal/store"
+	"github.com/airlock-run/airlock/internal/workspace"
 )
 
 const (
@@ -27,18 +28,18 @@ const (
 
 // setupPhase runs setup in a sandbox of its own. When it returns nil, that
 // sandbox, its processes and its connections are gone, and no file holds a secret.
-func (s *Session) setupPhase(ctx context.Context, h host, secrets *plan.Secrets) error {
-	b, err := s.startSandbox(ctx, h, api.PhaseSetup)
+func (s *Session) setupPhase(ctx context.Context, h host, given workspace.Snapshot, secrets *plan.Secrets) error {
+	b, err := s.startWith(ctx, h, api.PhaseSetup, given)
 	if err != nil {
 		return err
 	}
 	defer b.disconnect()
-	if err := s.copyIn(ctx, b); err != nil {
-		return err
-	}
 
 	started := time.Now()
-	s.update(func() { s.moveTo(api.StateSetup, "") })
+	s.update(func() {
+		s.moveTo(api.StateSetup, "")
+		s.rec.Files.HadRoot = s.rec.Plan.Setup.Root
+	})
 	s.emit(api.EventSetupStarted, "")
 	if err := s.save(ctx); err != nil {
 		return err

@@ -42,6 +42,11 @@ func (s *Session) wake(ctx context.Context) (_ *box, err error) {
 		return nil, cmp.Or(s.checkVolume(ctx, h.Provider), err)
 	}
 
+	if err := s.finishRollback(ctx, b); err != nil {
+		b.disconnect()
+		s.releaseSlot()
+		return nil, err
+	}
 	resumed := b.Info.Configured && (awake(state) || state == api.StateFrozen)
 	if resumed {
 		err = s.watchRunning(ctx, b)

@@ -69,7 +69,22 @@ func (s *Sweeper) Sweep(ctx context.Context, dryRun bool) ([]api.SweepAction, er
 			perform(chores)
 		}
 	}
+	if !dryRun {
+		actions = append(actions, s.collect(ctx)...)
+	}
 	return actions, err
+}
+
+// collect frees stored content. It comes last, after what needed it has gone.
+func (s *Sweeper) collect(ctx context.Context) []api.SweepAction {
+	freed, err := s.Sessions.CollectContent(ctx)
+	action := api.SweepAction{Action: "remove", Kind: "content", Name: api.Size(freed >> 10 << 10).String(), Reason: "no tree needs it"}
+	if err != nil {
+		action.Error = fault.Describe(err)
+	} else if freed == 0 {
+		return nil
+	}
+	return []api.SweepAction{action}
 }
 
 // reconcile returns one provider's chores in rounds: sandboxes must go before what they use.

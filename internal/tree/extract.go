@@ -27,7 +27,7 @@ func Extract(r io.Reader, dir string, check func(*Entry) error) (Manifest, []Ski
 		return nil, nil, err
 	}
 	defer root.Close()
-	x := &extraction{root: root, dir: dir, staging: ".airlock-" + rand.Text(), staged: map[string]stagedEntry{}}
+	x := &extraction{root: root, dir: dir, check: check, staging: ".airlock-" + rand.Text(), staged: map[string]stagedEntry{}}
 	if err := root.Mkdir(x.staging, 0o700); err != nil {
 		return nil, nil, err
 	}
@@ -42,7 +42,7 @@ func Extract(r io.Reader, dir string, check func(*Entry) error) (Manifest, []Ski
 	}
 	exists := make([]bool, len(files))
 	for i := range files {
-		if check != nil {
+		if _, listed := x.staged[files[i].Path]; !listed && check != nil {
 			if err := check(&files[i]); err != nil {
 				return nil, nil, err
 			}
@@ -57,6 +57,7 @@ func Extract(r io.Reader, dir string, check func(*Entry) error) (Manifest, []Ski
 type extraction struct {
 	root         *os.Root
 	dir, staging string
+	check        func(*Entry) error
 	staged       map[string]stagedEntry // by path
 	entries      []Entry
 	skipped      []Skipped
@@ -68,6 +69,10 @@ type stagedEntry struct {
 	index int // in entries
 }
 
+var kindsInTar = map[byte]Kind{
+	tar.TypeReg: File, tar.TypeGNUSparse: File, tar.TypeLink: File, tar.TypeDir: Dir, tar.TypeSymlink: Symlink, tar.TypeFifo: FIFO,
+}
+
 func badArchive(err error) error {
 	return fault.New(fault.Invalid, "the archive is cut off, damaged or not a tar file: %w", err).Fix("send a whole, uncompressed tar archive")
 }
@@ -75,7 +80,7 @@ func badArchive(err error) error {
 func (x *extraction) stageAll(archive *tar.Reader) error {
 	for range MaxEntries + 1 {
 		header, err := archive.Next()
-		if errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return badArchive(err)
@@ -102,35 +107,40 @@ func (x *extraction) stage(header *tar.Header, content io.Reader) (err error) {
 	if err := CheckPath(e.Path); err != nil {
 		return err
 	}
+	switch e.Kind = kindsInTar[header.Typeflag]; {
+	case e.Kind == Symlink:
+		e = NewSymlink(e.Path, header.Linkname)
+	case e.Kind == File && header.Size > MaxBytes-x.bytes:
+		return errTooManyBytes(e.Path)
+	case e.Kind == File:
+		e.Size, x.bytes = header.Size, x.bytes+header.Size
+	}
+	if x.check != nil {
+		if err := x.check(&e); err != nil {
+			return err
+		}
+	}
 	name := filepath.Join(x.staging, strconv.Itoa(len(x.entries)))
 	switch header.Typeflag {
 	case tar.TypeDir:
-		e.Kind = Dir
 	case tar.TypeReg, tar.TypeGNUSparse:
-		if e.Kind, e.Size = File, header.Size; e.Size > MaxBytes-x.bytes {
-			return errTooManyBytes(e.Path)
-		}
-		x.bytes += e.Size
 		err = x.stageFile(name, &e, content)
 	case tar.TypeSymlink:
-		e = NewSymlink(e.Path, header.Linkname)
 		err = x.root.Symlink(e.Target, name)
 	case tar.TypeLink:
 		first, ok := x.staged[path.Clean(header.Linkname)]
 		if !ok || x.entries[first.index].Kind != File {
 			return fault.New(fault.Invalid, "%q is a hard link to %.200q, which is not a file of the archive", e.Path, header.Linkname)
 		}
-		e.Kind, e.Mode, e.Size = File, x.entries[first.index].Mode, x.entries[first.index].Size
+		e.Mode, e.Size = x.entries[first.index].Mode, x.entries[first.index].Size
 		err = x.root.Link(first.name, name)
 	case tar.TypeFifo:
-		e.Kind = FIFO
 		if makeFIFO(filepath.Join(x.dir, name), e.Mode) != nil {
 			x.skip(Skipped{Path: e.Path, Reason: "a named pipe"})
 			return nil
 		}
 	default:
-		x.skip(Skipped{Path: e.Path, Reason: "a device"})
-		return nil
+		return fault.New(fault.Invalid, "%q is a device or of an unknown kind", e.Path).Fix("leave it out of the archive")
 	}
 	x.staged[e.Path], x.entries = stagedEntry{name, len(x.entries)}, append(x.entries, e)
 	return err

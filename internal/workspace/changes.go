@@ -186,3 +186,16 @@ func (l *Library) MarkApplied(base Baseline, now string, chosen func(path string
 	base.Applied, err = l.Save(applied)
 	return base, err
 }
+
+// WithoutIgnored returns a tree less what its own ignore files name.
+func (l *Library) WithoutIgnored(id string) (string, error) {
+	v, err := l.view(Baseline{Start: id})
+	if err != nil {
+		return "", err
+	}
+	kept := v.start.Filter(v.shows)
+	if v.err != nil {
+		return "", v.err
+	}
+	return l.Save(kept)
+}

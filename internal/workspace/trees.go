@@ -109,6 +109,22 @@ func (l *Library) Save(files tree.Manifest) (string, error) {
 	return b.saveWhole(files)
 }
 
+// Overlay returns the tree id with top laid over it.
+func (l *Library) Overlay(id string, top tree.Manifest) (string, error) {
+	if len(top) == 0 {
+		return id, nil
+	}
+	files, err := l.Manifest(id)
+	if err != nil {
+		return "", err
+	}
+	files = files.Overlay(top)
+	if err := files.Validate(); err != nil {
+		return "", err
+	}
+	return l.Save(files)
+}
+
 func (b *batch) saveWhole(files tree.Manifest) (string, error) {
 	id, missing, err := b.save(files)
 	if len(missing) > 0 {

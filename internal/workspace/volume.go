@@ -157,6 +157,7 @@ type Captured struct {
 	// Written, with Against, says whether anything but git's index differs from
 	// the start of the agent phase, ignored files included.
 	Written bool
+	Bytes   int64 // of the files that were listed
 }
 
 // Capture stores the volume's files, at a cost of one stat for each and a read of those that changed.
@@ -188,6 +189,7 @@ func (v *Volume) Capture(ctx context.Context, guest *link.Guest, options Capture
 		} else if *id, err = c.saveWhole(c.known(listing)); err != nil {
 			return got, err
 		}
+		got.Bytes += listing.Size()
 		v.lib.memory.setIndex(s.working, listing)
 	}
 	return got, nil

@@ -33,6 +33,8 @@ func (s Service) Register(routes wire.Routes) {
 	wire.ListDir.Handle(routes, s.list)
 	wire.ReadFile.HandleStream(routes, s.read)
 	wire.WriteFile.HandleStream(routes, s.write)
+	wire.GetArchive.HandleStream(routes, s.getArchive)
+	wire.PutArchive.HandleStream(routes, s.putArchive)
 	wire.Mkdir.Handle(routes, s.mkdir)
 	wire.Remove.Handle(routes, s.remove)
 	wire.Rename.Handle(routes, s.rename)

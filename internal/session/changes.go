@@ -1,0 +1,92 @@
+package session
+
+import (
+	"context"
+	"slices"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/tree"
+	"github.com/airlock-run/airlock/internal/workspace"
+)
+
+// Changes is what the agent phase did to a workspace and is not yet applied.
+type Changes struct {
+	Tree         string // the state that they lead to
+	List         []tree.Change
+	SetupChanged []string
+	Library      *workspace.Library // has the content of both sides
+}
+
+// Changes lists the changes at or below paths, or all of them. A parked or
+// expired session answers from what was stored when its sandbox stopped.
+func (s *Session) Changes(ctx context.Context, paths []string) (c Changes, err error) {
+	if c.Library, err = s.Library(); err != nil {
+		return c, err
+	}
+	err = s.locked(ctx, func(ctx context.Context) error {
+		state, rec := s.view()
+		switch {
+		case state == api.StateSetupFailed:
+			return s.checkWakeable(state, &rec)
+		case !rec.Files.Stale:
+			return nil
+		}
+		return s.visit(ctx, func(b *box) error { return s.examine(ctx, b) })
+	})
+	if err != nil {
+		return c, err
+	}
+	_, rec := s.view()
+	c.Tree = rec.Files.Latest
+	if c.List, err = c.Library.Changes(rec.Files.Baseline, c.Tree); err != nil {
+		return c, err
+	}
+	chosen := tree.Within(paths)
+	c.List = slices.DeleteFunc(c.List, func(change tree.Change) bool { return !chosen(change.Path) })
+	c.SetupChanged, err = c.Library.SetupChanges(rec.Files.Baseline)
+	return c, err
+}
+
+// MarkApplied records that a client has the changes of the tree id that are at or below paths, or all of them.
+func (s *Session) MarkApplied(ctx context.Context, id string, paths []string) error {
+	lib, err := s.Library()
+	if err != nil {
+		return err
+	}
+	return s.locked(ctx, func(ctx context.Context) error {
+		_, rec := s.view()
+		base, err := lib.MarkApplied(rec.Files.Baseline, id, tree.Within(paths))
+		if err != nil || base == rec.Files.Baseline {
+			return err
+		}
+		return s.setApplied(ctx, base, &rec.Files.Baseline.Applied)
+	})
+}
+
+// UnmarkApplied takes back the latest MarkApplied.
+func (s *Session) UnmarkApplied(ctx context.Context) error {
+	return s.locked(ctx, func(ctx context.Context) error {
+		_, rec := s.view()
+		if rec.Files.Unmarked == nil {
+			return fault.New(fault.Conflict, "session %s has no apply to take back", s.id)
+		}
+		base := rec.Files.Baseline
+		base.Applied = *rec.Files.Unmarked
+		return s.setApplied(ctx, base, nil)
+	})
+}
+
+func (s *Session) setApplied(ctx context.Context, base workspace.Baseline, before *string) error {
+	_, rec := s.view()
+	left, err := s.changesOf(base, rec.Files.Latest)
+	if err != nil {
+		return err
+	}
+	s.update(func() {
+		f := &s.rec.Files
+		f.Baseline, f.Unmarked, f.Changed = base, before, len(left) > 0
+		f.Written = f.Written || f.Changed
+	})
+	return s.save(ctx)
+}

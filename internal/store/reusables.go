@@ -1,0 +1,36 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+)
+
+// Reusable is a kind of thing that outlives the session that made it. The JSON of T is a stored format.
+type Reusable[T any] string
+
+// Put inserts a record or replaces the one of its name.
+func (kind Reusable[T]) Put(tx *Tx, name string, record T) error {
+	encoded, err := json.Marshal(record)
+	if err == nil {
+		_, err = tx.Exec(`INSERT OR REPLACE INTO reusables VALUES (?, ?, ?)`, string(kind), name, string(encoded))
+	}
+	return err
+}
+
+// Delete removes a record, if there is one.
+func (kind Reusable[T]) Delete(tx *Tx, name string) error {
+	_, err := tx.Exec(`DELETE FROM reusables WHERE kind = ? AND name = ?`, string(kind), name)
+	return err
+}
+
+// All returns every record of the kind.
+func (kind Reusable[T]) All(ctx context.Context, s *Store) ([]T, error) {
+	return query(ctx, s, func(rows *sql.Rows) (record T, err error) {
+		var encoded []byte
+		if err = rows.Scan(&encoded); err == nil {
+			err = json.Unmarshal(encoded, &record)
+		}
+		return record, err
+	}, `SELECT record FROM reusables WHERE kind = ?`, string(kind))
+}
