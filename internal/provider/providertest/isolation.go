@@ -57,7 +57,8 @@ func (f *Fixture) testIsolation(t *testing.T, s *Sandbox) {
 		s.Want(t, `for file in kcore keys timer_list; do head -c 1 /proc/$file 2>/dev/null || true; done`, "")
 		// Its own host name, so that nothing else changes if this is allowed.
 		s.Refuses(t, `echo changed >/proc/sys/kernel/hostname`)
-		s.Want(t, `grep -E '^[^ ]+ [^ ]+ cgroup2? rw' /proc/mounts || true`, "")
+		s.Want(t, `cd /sys/fs/cgroup; for file in *.max cgroup.procs */*.max */*.limit_in_bytes */cpu.cfs_quota_us */cgroup.procs; do
+			if test -e "$file" && (exec 3>>"$file") 2>/dev/null; then echo "$file is writable"; fi; done`, "")
 	})
 
 	t.Run("NothingOfTheServer", func(t *testing.T) {
