@@ -45,13 +45,17 @@ func serve(args []string) error {
 	flags := flag.NewFlagSet("serve", flag.ExitOnError)
 	address := flags.String("listen", "", "unix:PATH, unix:@NAME or tcp:HOST:PORT")
 	verifier := flags.String("verifier", "", "the SHA-256 of the server's token, in hexadecimal")
+	stdio := flags.Bool("stdio", false, "take the first connection from standard input and output")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
 	if *verifier == "" || flags.NArg() > 0 {
-		return fault.New(fault.Invalid, "usage: serve --listen ADDRESS --verifier HASH")
+		return fault.New(fault.Invalid, "usage: serve [--stdio] --listen ADDRESS --verifier HASH")
 	}
 	listener, err := daemon.Listen(*address)
+	if err == nil && *stdio {
+		listener, err = daemon.WithStdio(listener)
+	}
 	if err != nil {
 		return err
 	}
