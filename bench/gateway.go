@@ -53,15 +53,10 @@ func measureGateway(r *rig) {
 
 	inside, outside := curl(plain, "n=[1-500]")
 	reportAtMost("what the gateway adds to a new connection", (inside()-outside()).Seconds()*1000, 1, "ms")
-	before := peakMebibytes(in.serverPid())
+	before := peakMiB(in.serverPid())
 	inside, outside = curl(secure, "size=1024")
 	r.compare("1 GB through the gateway, HTTPS", 5, inside, contender{"direct loopback", outside, 0.5})
 	inside, outside = curl(plain, "size=1024")
 	r.compare("1 GB through the gateway, plain HTTP", 5, inside, contender{"direct loopback", outside, 0.5})
-	reportAtMost("what those add to the server's peak memory", peakMebibytes(in.serverPid())-before, 16, "MiB")
-}
-
-func peakMebibytes(pid int) float64 {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile("/proc/"+strconv.Itoa(pid)+"/status"))), "VmHWM:")
-	return must(strconv.ParseFloat(strings.Fields(rest)[0], 64)) / 1024
+	reportAtMost("what those add to the server's peak memory", peakMiB(in.serverPid())-before, 16, "MiB")
 }

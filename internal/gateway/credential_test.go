@@ -111,3 +111,10 @@ func TestASandboxOutlivesItsServer(t *testing.T) {
 		t.Error("two sessions share a CA or a placeholder")
 	}
 }
+
+func TestOpenEgressDoesNotLendACredential(t *testing.T) {
+	policy := withToken(t, token)
+	policy.Public, policy.Allow = true, nil
+	f := start(t, policy, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("X-Api-Key") == token) })
+	wantText(t, "a host that no rule names", fetch(f.transport(false), "GET https://a.example.com", "X-Api-Key", f.env["TOKEN"]), "200 false")
+}

@@ -116,9 +116,6 @@ func (g grant) keeps(old grant) bool {
 // permit decides on a canonical host by its name alone. addr, if valid, is an address of
 // the host, and must pass too.
 func (r *rules) permit(host string, port uint16, addr netip.Addr) (granted grant, _ *refusal) {
-	if _, ok := r.Services[host]; ok && (port == 80 || port == anyPort) {
-		return granted, nil
-	}
 	for _, rule := range r.Deny {
 		switch {
 		case !matches(rule, host, port) && (!addr.IsValid() || !matches(rule, addr.String(), port)):
@@ -127,6 +124,10 @@ func (r *rules) permit(host string, port uint16, addr netip.Addr) (granted grant
 		case port != anyPort || rule.AnyPort():
 			return granted, deny("", "the rule %q denies it", rule)
 		}
+	}
+
+	if _, ok := r.Services[host]; ok && (port == 80 || port == anyPort) {
+		return granted, nil
 	}
 
 	literal, _ := netip.ParseAddr(host)

@@ -67,11 +67,12 @@ func (s *service) enable(config wire.EgressConfig) (setup wire.EgressSetup, err 
 	defer s.mu.Unlock()
 	if !s.resolving {
 		dns, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(loopback, 53)))
-		if err != nil {
+		if err == nil {
+			s.resolving, s.redirect = true, config.AnyPort && Redirecting()
+			go s.serveDNS(dns)
+		} else if config.AnyPort { // elsewhere the port may not be ours to have, and the proxy needs no DNS
 			return setup, err
 		}
-		s.resolving, s.redirect = true, config.AnyPort && Redirecting()
-		go s.serveDNS(dns)
 	}
 	s.forwardLoopback(config.Loopback)
 	if s.redirect {
