@@ -1,7 +1,6 @@
 package image
 
 import (
-	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -161,14 +160,11 @@ func (s *Store) prepare() (err error) {
 func (s *Store) scratchPath() string { return filepath.Join(s.options.Dir, scratchDir, rand.Text()) }
 
 // evict drops the least recently used images that nothing needs, until the rest fit the cap.
-func (s *Store) evict(ctx context.Context) error {
+func (s *Store) evict() {
 	if s.options.MaxTotal == 0 {
-		return nil
+		return
 	}
-	needed, err := s.inUse(ctx)
-	if err != nil {
-		return err
-	}
+	needed := slices.Concat(s.options.InUse())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	images := s.index.Images
@@ -180,7 +176,6 @@ func (s *Store) evict(ctx context.Context) error {
 			s.index.drop(id)
 		}
 	}
-	return nil
 }
 
 // collect saves the index, and then deletes the layers that no image or pull needs.

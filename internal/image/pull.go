@@ -22,6 +22,7 @@ import (
 const (
 	maxLayers    = 128 // Docker builds no more
 	layersAtOnce = 4
+	noLimit      = 1 << 59 // past any disk, and far from overflow
 	readBuffer   = 256 << 10
 )
 
@@ -42,9 +43,7 @@ func (s *Store) pull(ctx context.Context, ref imageref.Ref, report *progress) er
 	if err := s.add(ctx, img, ref.String(), stamp, report); err != nil {
 		return explain(ref, err)
 	}
-	if err := s.evict(ctx); err != nil {
-		return err
-	}
+	s.evict()
 	return s.collect()
 }
 
@@ -157,7 +156,7 @@ func (s *Store) fetchLayer(ctx context.Context, img v1.Image, layer string, repo
 // charge counts bytes towards the limit of one image.
 func (s *Store) charge(report *progress, bytes int64) error {
 	if limit := int64(s.options.MaxImage); bytes > limit || report.bytes.Add(bytes) > limit {
-		return fault.New(fault.TooLarge, "the image unpacks to more than %s", s.options.MaxImage).Fix("use a smaller one, or raise images.max_image")
+		return fault.New(fault.TooLarge, "the image unpacks to more than %s", s.options.MaxImage).Fix("use a smaller one, or raise image_store.max_image")
 	}
 	return nil
 }
@@ -213,7 +212,7 @@ func (m *meter) Read(p []byte) (int, error) {
 }
 
 func (m *meter) reserve(bytes int64) error {
-	m.claimed += min(bytes, 1<<60) // far past any limit, and short of overflow
+	m.claimed += min(bytes, noLimit+1)
 	return m.settle()
 }
 

@@ -135,7 +135,7 @@ func (t tlsOnly) RoundTrip(request *http.Request) (*http.Response, error) {
 	to := request.URL
 	loopback := to.Hostname() == "localhost" || net.ParseIP(to.Hostname()).IsLoopback()
 	if to.Scheme != "https" && !loopback && !slices.Contains(t.except, to.Host) {
-		return nil, fmt.Errorf("plain HTTP to %s is refused, as images.plain_http does not list it", to.Host)
+		return nil, fmt.Errorf("plain HTTP to %s is refused, as image_store.plain_http does not list it", to.Host)
 	}
 	return t.next.RoundTrip(request)
 }

@@ -3,6 +3,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"runtime"
@@ -16,9 +17,6 @@ import (
 	"github.com/airlock-run/airlock/internal/imageref"
 )
 
-// DefaultMaxImage is the default of Options.MaxImage.
-const DefaultMaxImage = 64 << 30
-
 // Options configures a Store.
 type Options struct {
 	// Dir is made with mode 0700, because layers hold world-writable directories.
@@ -27,10 +25,11 @@ type Options struct {
 	IDs       IDRange
 	PlainHTTP []string // see Source
 
-	MaxImage api.Size // of one image, unpacked
+	MaxImage api.Size // of one image, unpacked; 0 for no limit
 	MaxTotal api.Size // past it, a pull evicts the least recently used images; 0 for no cap
-	// InUse returns the IDs of the images that must stay. It must not call the Store.
-	InUse func(context.Context) ([]string, error)
+	// InUse returns the IDs of the images that sessions need, and of those under cached
+	// setups. The cap spares both; Remove spares the first. It may be nil.
+	InUse func() (sessions, caches []string)
 }
 
 // IDRange gives a file of uid or gid n to the host's Base+n, and to Base if n is
@@ -63,8 +62,9 @@ type Store struct {
 
 // Open reads the store in options.Dir. It creates nothing until the first pull.
 func Open(options Options) (*Store, error) {
-	if options.MaxImage == 0 {
-		options.MaxImage = DefaultMaxImage
+	options.MaxImage = cmp.Or(options.MaxImage, noLimit)
+	if options.InUse == nil {
+		options.InUse = func() (_, _ []string) { return nil, nil }
 	}
 	s := &Store{options: options, source: Source{Architecture: runtime.GOARCH, PlainHTTP: options.PlainHTTP}, pinned: map[string]int{}, unpacking: map[string]chan struct{}{}}
 	return s, s.load()
@@ -132,11 +132,8 @@ func (s *Store) Get(id string) (Image, error) {
 func (s *Store) layerDir(layer string) string { return filepath.Join(s.options.Dir, layersDir, layer) }
 
 // List returns the images, most recently used first.
-func (s *Store) List(ctx context.Context) ([]api.Image, error) {
-	needed, err := s.inUse(ctx)
-	if err != nil {
-		return nil, err
-	}
+func (s *Store) List() []api.Image {
+	needed, _ := s.options.InUse()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	images := []api.Image{}
@@ -148,16 +145,13 @@ func (s *Store) List(ctx context.Context) ([]api.Image, error) {
 		images = append(images, listed)
 	}
 	slices.SortFunc(images, func(a, b api.Image) int { return b.Used.Compare(a.Used) })
-	return images, nil
+	return images
 }
 
 // Remove forgets a name, and deletes its image if it has no other. Given an ID,
 // or 12 or more of its digits, it deletes the image under all its names.
-func (s *Store) Remove(ctx context.Context, nameOrID string) error {
-	needed, err := s.inUse(ctx)
-	if err != nil {
-		return err
-	}
+func (s *Store) Remove(nameOrID string) error {
+	needed, _ := s.options.InUse()
 	if err := s.forget(nameOrID, needed); err != nil {
 		return err
 	}
@@ -178,15 +172,8 @@ func (s *Store) forget(nameOrID string, needed []string) error {
 	case id == "":
 		return fault.New(fault.NotFound, "there is no image %q", nameOrID).Fix("see 'airlock image ls'")
 	case slices.Contains(needed, id):
-		return fault.New(fault.Conflict, "a session or a cached setup needs image %s", nameOrID).Fix("remove those first")
+		return fault.New(fault.Conflict, "a session needs image %s", nameOrID).Fix("find it with 'airlock ls --all', and remove it first")
 	}
 	s.index.drop(id)
 	return nil
-}
-
-func (s *Store) inUse(ctx context.Context) ([]string, error) {
-	if s.options.InUse == nil {
-		return nil, nil
-	}
-	return s.options.InUse(ctx)
 }

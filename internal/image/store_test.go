@@ -314,36 +314,37 @@ func TestLocalImages(t *testing.T) {
 }
 
 func TestRemoveAndCapSpareWhatIsNeeded(t *testing.T) {
-	var needed []string
+	var needed, cached []string
 	r := newRegistry(t)
-	s := openStore(t, Options{MaxTotal: 1, InUse: func(context.Context) ([]string, error) { return needed, nil }})
+	s := openStore(t, Options{MaxTotal: 1, InUse: func() (_, _ []string) { return needed, cached }})
 	base := fileLayer(t, "base")
 	pull := func(name string) Image {
 		return wantTop(t, s, r.push(t, name, build(t, base, fileLayer(t, name))), name)
 	}
-	parked, idle, recent := pull("parked"), pull("idle"), pull("recent")
-	needed = []string{parked.ID}
-	for _, old := range []Image{parked, idle} {
+	parked, underCache, idle, recent := pull("parked"), pull("cached"), pull("idle"), pull("recent")
+	needed, cached = []string{parked.ID}, []string{underCache.ID}
+	for _, old := range []Image{parked, underCache, idle} {
 		s.index.Images[old.ID].Used = time.Now().Add(-time.Hour)
 	}
 	pull("fresh")
 	if _, err := s.Get(idle.ID); !fault.Is(err, fault.NotFound) {
 		t.Errorf("the idle image outlived the cap: %v", err)
 	}
-	wantOnDisk(t, s, 4)
+	wantOnDisk(t, s, 5)
+	check(t, s.Remove(underCache.ID))
 
-	if err := s.Remove(t.Context(), r.host+"/parked"); !fault.Is(err, fault.Conflict) {
+	if err := s.Remove(r.host + "/parked"); !fault.Is(err, fault.Conflict) {
 		t.Errorf("removing a needed image: %v", err)
 	}
 	wantTop(t, s, r.push(t, "alias", build(t, base, fileLayer(t, "parked"))), "parked")
-	check(t, s.Remove(t.Context(), r.host+"/alias"))
-	check(t, s.Remove(t.Context(), recent.ID[7:19]))
-	check(t, s.Remove(t.Context(), r.host+"/fresh"))
-	if err := s.Remove(t.Context(), r.host+"/fresh"); !fault.Is(err, fault.NotFound) {
+	check(t, s.Remove(r.host+"/alias"))
+	check(t, s.Remove(recent.ID[7:19]))
+	check(t, s.Remove(r.host+"/fresh"))
+	if err := s.Remove(r.host + "/fresh"); !fault.Is(err, fault.NotFound) {
 		t.Errorf("removing twice: %v", err)
 	}
 	wantOnDisk(t, s, 2)
-	left := must(openStore(t, s.options).List(t.Context()))
+	left := openStore(t, s.options).List()
 	if len(left) != 1 || !left[0].InUse || left[0].Size == 0 || fmt.Sprint(left[0].Names) != "["+r.host+"/parked:latest]" {
 		t.Errorf("left: %+v", left)
 	}

@@ -58,7 +58,7 @@ func TestLayersStackAsAnOverlay(t *testing.T) {
 			t.Errorf("rootless %t:\n got %s\nwant %s", rootless, got, want)
 		}
 	}
-	check(t, s.Remove(t.Context(), img.ID))
+	check(t, s.Remove(img.ID))
 	wantOnDisk(t, s, 0)
 }
 
@@ -138,7 +138,7 @@ func TestBombsAreBounded(t *testing.T) {
 		"many layers": {half("a"), half("b")},
 	} {
 		t.Run(name, func(t *testing.T) {
-			wantFault(t, openStore(t, Options{MaxImage: 1 << 20}), saved(t, layers...), fault.TooLarge, "images.max_image")
+			wantFault(t, openStore(t, Options{MaxImage: 1 << 20}), saved(t, layers...), fault.TooLarge, "image_store.max_image")
 		})
 	}
 }
