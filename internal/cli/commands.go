@@ -52,6 +52,7 @@ func (a *app) commandGroups() []commandGroup {
 			a.initCommand,
 			a.trustCommand,
 			a.doctorCommand,
+			a.imageCommand,
 			a.versionCommand,
 			a.completionCommand,
 		}},

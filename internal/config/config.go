@@ -26,12 +26,14 @@ type Config struct {
 
 	Linger api.Duration `toml:"linger" doc:"How long the per-user server stays with no client and no running sandbox."`
 
-	Requests  Requests                  `toml:"requests"`
-	Pool      Pool                      `toml:"pool"`
-	Retention Retention                 `toml:"retention"`
-	Network   Network                   `toml:"network"`
-	Prices    map[string]api.ModelPrice `toml:"prices" doc:"What a model costs, by its name, in place of the built-in price."`
-	Profiles  map[string]Profile        `toml:"profiles"`
+	Requests   Requests                  `toml:"requests"`
+	Pool       Pool                      `toml:"pool"`
+	Retention  Retention                 `toml:"retention"`
+	ImageStore ImageStore                `toml:"image_store"`
+	Docker     Docker                    `toml:"docker"`
+	Network    Network                   `toml:"network"`
+	Prices     map[string]api.ModelPrice `toml:"prices" doc:"What a model costs, by its name, in place of the built-in price."`
+	Profiles   map[string]Profile        `toml:"profiles"`
 }
 
 // Requests bounds the API's calls. Rate and Open count for each user, and not on the private socket.
@@ -66,6 +68,7 @@ func Default(shared bool) Config {
 		Listen:          "127.0.0.1:7420",
 		DefaultProvider: "native",
 		Linger:          api.Duration(10 * time.Minute),
+		ImageStore:      ImageStore{MaxSize: 100 << 30, MaxImage: 64 << 30},
 		Requests:        Requests{Rate: 2000, Open: 2000, MaxBody: 16 << 20},
 		Pool:            Pool{Spare: true, MaxRunning: 1000, Idle: api.Duration(15 * time.Minute), Grace: api.Duration(15 * time.Minute)},
 		Retention:       Retention{TTL: api.Duration(7 * 24 * time.Hour), DiskCap: 50 << 30, CacheTTL: api.Duration(7 * 24 * time.Hour), CacheSize: 20 << 30, Sweep: api.Duration(5 * time.Minute)},

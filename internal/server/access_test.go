@@ -39,6 +39,10 @@ var everyRoute = map[string]reach{
 	"POST /v1/sweep":       adminOnly,
 	"POST /v1/server/stop": privateOnly,
 
+	"GET /v1/images":    adminOnly,
+	"POST /v1/images":   adminOnly,
+	"DELETE /v1/images": adminOnly,
+
 	"POST /v1/tokens":                adminOnly,
 	"GET /v1/tokens":                 adminOnly,
 	"DELETE /v1/tokens/{token}":      adminOnly,

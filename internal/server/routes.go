@@ -20,6 +20,7 @@ func (s *Server) addRoutes() {
 	s.portRoutes()
 	s.egressRoutes()
 	s.codeRoutes()
+	s.imageRoutes()
 	s.tokenRoutes()
 	s.serverRoutes()
 	s.probeRoutes()

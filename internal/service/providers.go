@@ -11,6 +11,7 @@ import (
 func (s *Service) builders() map[string]sandbox.Builder {
 	return map[string]sandbox.Builder{
 		"native": s.buildNative,
+		"docker": s.buildDocker,
 	}
 }
 

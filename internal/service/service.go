@@ -15,6 +15,7 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/gateway"
+	"github.com/airlock-run/airlock/internal/image"
 	"github.com/airlock-run/airlock/internal/plan"
 	"github.com/airlock-run/airlock/internal/sandbox"
 	"github.com/airlock-run/airlock/internal/session"
@@ -43,6 +44,7 @@ type Service struct {
 	Config    *config.Config
 	Planner   *plan.Planner
 	Store     *store.Store
+	Images    *image.Store
 	Providers *sandbox.Providers
 	Gateway   *gateway.Gateway
 	Sessions  *session.Manager
@@ -68,6 +70,10 @@ func Open(ctx context.Context, o Options) (_ *Service, err error) {
 		return nil, err
 	}
 	s.onClose(s.Store.Close)
+	if s.Images, err = s.openImages(); err != nil {
+		return nil, err
+	}
+	s.onClose(func() error { s.Images.Close(); return nil })
 	s.Providers = sandbox.NewProviders(s.Store, builders, s.Planner.AllowProvider)
 	s.onClose(s.Providers.Close)
 	if s.Gateway, err = newGateway(s.Config.Network, o.Log); err != nil {

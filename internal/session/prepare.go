@@ -121,7 +121,7 @@ func (p *preparation) keep(ctx context.Context, b *box) (start workspace.Snapsho
 	_, rec := p.view()
 	err = p.m.keepSetup(ctx, cachedSetup{
 		Key: p.key, Project: rec.Plan.Project, Given: p.given.Workspace,
-		Files: result.Snapshot, Layer: rec.Layer, Exported: rec.Exported,
+		Files: result.Snapshot, Image: rec.Image.ID, Layer: rec.Layer, Exported: rec.Exported,
 		Bytes: result.Bytes, Created: time.Now(), Used: time.Now(),
 	})
 	if err == nil {

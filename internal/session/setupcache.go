@@ -20,6 +20,7 @@ type cachedSetup struct {
 	Given   string   `json:"given,omitempty"` // the tree that setup saw, to explain a later miss
 
 	Files    workspace.Snapshot `json:"files"`
+	Image    string             `json:"image"` // its ID
 	Layer    string             `json:"layer,omitempty"`
 	Exported exported           `json:"exported,omitzero"`
 
