@@ -58,6 +58,9 @@ func DecodeTOML[T any](path string, text []byte, into *T) error {
 	}
 	if malformed, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := malformed.Position()
+		if lines := bytes.Split(text, []byte("\n")); line <= len(lines) && bytes.Contains(lines[line-1], []byte("\u00a0")) {
+			err = errors.New("the line has a no-break space, as text from a web page may")
+		}
 		path += ":" + strconv.Itoa(line)
 		if key := malformed.Key(); len(key) > 0 {
 			path += ": " + strings.Join(key, ".")

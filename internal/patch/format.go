@@ -99,7 +99,8 @@ func Quote(path string) string {
 			quoted.WriteByte(c)
 		}
 	}
-	if quoted.Len() == len(path) {
+	// Git cannot tell where a bare name with " /" in it ends.
+	if quoted.Len() == len(path) && !strings.Contains(path, " /") {
 		return path
 	}
 	return `"` + quoted.String() + `"`

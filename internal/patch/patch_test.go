@@ -75,7 +75,7 @@ func randomFile(r *rand.Rand, like file) file {
 func TestGitAppliesAndReversesRandomPatches(t *testing.T) {
 	git := testenv.Program(t, "git")
 	r := rand.New(rand.NewPCG(1, 2))
-	names := []string{"plain", "two words", "end ", " start", "tab\t", "line\nbreak", `quo"te\`, "é", "bad\xff", "-dash", "a b/c"}
+	names := []string{"plain", "two words", "end ", " start", "tab\t", "line\nbreak", `quo"te\`, "é", "bad\xff", "-dash", "a b/c", "a /b", "a b/a b"}
 	before, after, content := map[string]file{}, map[string]file{}, blobs{}
 	var patch bytes.Buffer
 	for i := range 600 {
