@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/config"
@@ -154,10 +153,6 @@ func (p *Project) ReadSettings() (*File, error) {
 	}
 	if err := config.DecodeTOML(file.Path, file.Text, &file.Settings); err != nil {
 		return nil, err
-	}
-	// The decoder takes a bare number for nanoseconds.
-	if timeout := file.Settings.Setup.Timeout.Std(); timeout != 0 && timeout < time.Millisecond {
-		return nil, fault.New(fault.Invalid, "%s: setup.timeout has no unit", file.Path).Fix(`write it in quotes, such as "90s" or "10m"`)
 	}
 	file.Settings.Anchor(p.Dir)
 	return file, nil

@@ -92,7 +92,7 @@ func TestBadSettingsNameTheLineAndTheKey(t *testing.T) {
 		"[setup]\ncommands = 'npm ci'":             "airlock.toml:2: setup.commands: this string should be a list in [brackets]",
 		"[env]\nPORT = 80":                         "airlock.toml:2: env.PORT: this integer should be text in quotes",
 		"image =\u00a0'a'":                         "airlock.toml:1: the line has a no-break space",
-		"[setup]\ntimeout = 600":                   "setup.timeout",
+		"[setup]\ntimeout = 600":                   `"600" is not a duration`,
 		"[[agent.services]]\nreddy = 'x'":          "airlock.toml:2: unknown key agent.services.reddy",
 		"image = 'a'\nimage = 'b'":                 "airlock.toml:2",
 		strings.Repeat("# padding\n", maxSettings): "larger than 1m",
