@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"compress/zlib"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
@@ -23,8 +24,10 @@ type credential struct {
 	placeholder string
 }
 
-func placeholder(key []byte, name string) string {
-	return "airlock-placeholder-" + hex.EncodeToString(derive(key, "placeholder "+name)[:12])
+// placeholder is the same in every session, so that a file which holds it still works from a cache or in a fork.
+func placeholder(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return "airlock-placeholder-" + hex.EncodeToString(sum[:12])
 }
 
 func (r *rules) credentialsFor(host string, port uint16) (found []credential) {
@@ -149,7 +152,7 @@ func (b *maskedBody) Read(p []byte) (int, error) {
 		var n int
 		n, b.err = b.in.Read(p)
 		_, _ = b.out.Write(p[:n])
-		if b.err == io.EOF {
+		if errors.Is(b.err, io.EOF) {
 			_ = b.out.Close()
 			maskHeader(b.response.Trailer, b.masker)
 		}

@@ -107,8 +107,8 @@ func TestASandboxOutlivesItsServer(t *testing.T) {
 	policy.Key = []byte("another session's")
 	other := start(t, policy, sayHost)
 	other.roots = before.roots
-	if _, err := other.dialTLS("a.example.com"); err == nil || other.env["TOKEN"] == before.env["TOKEN"] {
-		t.Error("two sessions share a CA or a placeholder")
+	if _, err := other.dialTLS("a.example.com"); err == nil || other.env["TOKEN"] != before.env["TOKEN"] {
+		t.Error("two sessions must differ in their CA and agree on their placeholder")
 	}
 }
 

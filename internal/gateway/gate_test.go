@@ -77,7 +77,7 @@ func TestPrivateAddressesNeedTheOperatorsWord(t *testing.T) {
 }
 
 func TestEachRequestMustNameTheAllowedHost(t *testing.T) {
-	f := start(t, Policy{Allow: rulesOf(t, "a.example.com")}, func(w http.ResponseWriter, r *http.Request) {
+	f := start(t, Policy{Allow: rulesOf(t, "a.example.com")}, func(_ http.ResponseWriter, r *http.Request) {
 		if r.Host != "a.example.com" {
 			t.Errorf("the server was asked for %s", r.Host)
 		}

@@ -32,8 +32,8 @@ type Policy struct {
 	Services map[string]Service
 	// Secrets are kept out of the decisions that are logged.
 	Secrets []string
-	// Key is the session's secret from which its CA and placeholders derive, so that
-	// they survive a restart. Without one they last as long as the Gate.
+	// Key is the session's secret from which its CA derives, so that it survives
+	// a restart. Without one it lasts as long as the Gate.
 	Key []byte
 }
 
@@ -60,7 +60,7 @@ func (gw *Gateway) compile(policy Policy) *rules {
 	var values []string
 	for _, given := range policy.Credentials {
 		scope, _, _ := netrule.ParseCredentialHost(given.Host) // or else it matches no host
-		r.credentials = append(r.credentials, credential{Credential: given, scope: scope, placeholder: placeholder(policy.Key, given.Name)})
+		r.credentials = append(r.credentials, credential{Credential: given, scope: scope, placeholder: placeholder(given.Name)})
 		values = append(values, given.Value)
 	}
 	r.masker = sync.OnceValue(func() *redact.Masker { return inEitherCase(slices.Concat(values, policy.Secrets)) })

@@ -33,7 +33,7 @@ var requestStarts = []string{"GET /", "HEAD /", "POST /", "PUT /", "PATCH /", "D
 // classify tells from a client's first bytes what it speaks, and consumes none. It waits for
 // more only where they could hardly be anything but HTTP or TLS; requestGuard catches the rest.
 func classify(conn interface{ SetReadDeadline(time.Time) error }, in *bufio.Reader) protocol {
-	defer conn.SetReadDeadline(time.Time{})
+	defer func() { _ = conn.SetReadDeadline(time.Time{}) }()
 	for {
 		start, _ := in.Peek(in.Buffered())
 		if len(start) == 0 {
