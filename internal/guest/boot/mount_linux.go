@@ -295,10 +295,10 @@ func (s *sandbox) maskPaths() error {
 	return nil
 }
 
-// cover makes a path read-only, if it exists, and with hide also empty.
+// cover makes a path read-only, if it can be reached, and with hide also empty.
 func cover(target string, hide bool) error {
 	var stat unix.Stat_t
-	if err := unix.Stat(target, &stat); errors.Is(err, unix.ENOENT) {
+	if err := unix.Stat(target, &stat); errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES) {
 		return nil
 	}
 	source := target

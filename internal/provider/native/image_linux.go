@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -94,7 +95,7 @@ func (l *launch) findImage() (err error) {
 	key := sha256.Sum256(fmt.Appendln(nil, baselayer.Version, l.bootID, l.ids.shift, l.spec.Image.ID, stamp))
 	name := hex.EncodeToString(key[:12])
 	l.base = filepath.Join(l.Provider.dir, basesDir, name)
-	if _, err := os.Lstat(l.base); err == nil {
+	if os.Chtimes(l.base, time.Time{}, time.Now()) == nil { // the time says which were used last
 		return nil
 	}
 	_, err, _ = l.building.Do(name, func() (any, error) { return nil, l.buildBase() })
@@ -122,15 +123,16 @@ func (l *launch) buildBase() error {
 	if err = errors.Join(err, l.trash.Put(draft)); err != nil {
 		return fmt.Errorf("build the base layer: %w", err)
 	}
+	l.removeOldBases()
 	return nil
 }
 
 // removeOldBases deletes the base layers that no sandbox uses, but for the
-// latest few, which are likely to be wanted again.
+// latest, which a start may be about to record.
 func (p *Provider) removeOldBases() {
-	const spare = 8
+	const kept = 32
 	bases, _ := os.ReadDir(filepath.Join(p.dir, basesDir))
-	if len(bases) <= spare {
+	if len(bases) <= kept {
 		return
 	}
 	used := map[string]bool{}
@@ -149,7 +151,7 @@ func (p *Provider) removeOldBases() {
 		}
 	}
 	slices.SortFunc(unused, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
-	for _, base := range unused[min(spare, len(unused)):] {
+	for _, base := range unused[min(kept, len(unused)):] {
 		_ = p.trash.Put(filepath.Join(p.dir, basesDir, base.Name()))
 	}
 }

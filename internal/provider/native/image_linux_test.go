@@ -7,8 +7,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/image/imagetest"
 	"github.com/airlock-run/airlock/internal/provider"
@@ -66,6 +70,51 @@ func TestMountsThatAreRefused(t *testing.T) {
 	}
 	if _, left := f.Listed(t, provider.KindSandbox, spec.Name); left {
 		t.Error("a refused sandbox is left")
+	}
+}
+
+func TestMountsBelowAMountAreReadOnly(t *testing.T) {
+	t.Parallel()
+	testenv.Root(t)
+	if os.Getenv(childVariable) == "" {
+		cmd := child(t, "own mounts")
+		cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
+		if output, err := cmd.CombinedOutput(); err != nil {
+			t.Errorf("%v\n%s", err, output)
+		}
+		return
+	}
+	f, dir := newMachine(t).fixture(t, ""), t.TempDir()
+	below := filepath.Join(dir, "below")
+	check(t, errors.Join(os.Mkdir(below, 0o755), syscall.Mount("tmpfs", below, "tmpfs", 0, "mode=0777")))
+	defer func() { check(t, syscall.Unmount(below, syscall.MNT_DETACH)) }()
+	check(t, os.WriteFile(filepath.Join(below, "file"), []byte("shown"), 0o666))
+	spec := f.Spec(t)
+	spec.Mounts = []string{dir}
+	s := f.Start(t, spec)
+	s.Want(t, "cat "+below+"/file", "shown")
+	s.Refuses(t, "touch "+below+"/new")
+}
+
+func TestRootLayerCountsTowardsTheDisk(t *testing.T) {
+	t.Parallel()
+	f := newMachine(t).fixture(t, "")
+	spec := f.Spec(t)
+	spec.Limits.Disk = 8 << 20
+	if exit := f.Start(t, spec).Do(t, providertest.Shell(`head -c 20000000 /dev/zero >/run/big; for i in $(seq 300); do echo >>/run/big; sleep 0.1; done`)).Exit; exit.Reason != api.DiskLimit {
+		t.Errorf("got %+v, want the disk limit", exit)
+	}
+}
+
+func TestDeepImage(t *testing.T) {
+	t.Parallel()
+	layers := []v1.Layer{imagetest.Layer(t, imagetest.Dir("bin", 0o755), imagetest.File("bin/0", 0o644, ""))}
+	for i := 1; i < 127; i++ { // Docker's most
+		layers = append(layers, imagetest.Layer(t, imagetest.File(fmt.Sprint("bin/", i), 0o644, "")))
+	}
+	f := newMachine(t).fixture(t, imagetest.Save(t, imagetest.Build(t, v1.Config{}, layers...)))
+	if files, err := f.Start(t, f.Spec(t)).List(t.Context(), "/bin"); err != nil || len(files) != len(layers) {
+		t.Errorf("/bin has %d files of %d: %v", len(files), len(layers), err)
 	}
 }
 
@@ -152,7 +201,7 @@ func TestRootInstallsAPackage(t *testing.T) {
 		spec.Root, spec.Commit = true, true
 		setup := f.Start(t, spec)
 		check(t, setup.WriteFile(t.Context(), "/tmp/greeter.deb", 0o644, buildPackage(t)))
-		setup.Output(t, providertest.AsRoot(`dpkg -i /tmp/greeter.deb`))
+		setup.Output(t, providertest.AsRoot(`if command -v apt-get; then apt-get install -y /tmp/greeter.deb; else dpkg -i /tmp/greeter.deb; fi`))
 		if f.Image.Host {
 			if private := setup.Output(t, providertest.AsRoot(`find /var/lib/dpkg /usr/sbin /usr/local/bin ! -perm -o=r ! -name 'lock*' ! -name Lock`)); private != "" {
 				t.Errorf("root sees the host's private files:\n%s", private)

@@ -78,11 +78,13 @@ func TestSandboxOutlivesAKilledServer(t *testing.T) {
 	f := m.fixture(t, "")
 	spec := f.Spec(t)
 	role, _ := json.Marshal(job{m.home, f.Installation, spec})
-	if output, err := child(t, string(role)).CombinedOutput(); err == nil || err.Error() != "signal: killed" {
+	server := child(t, string(role))
+	server.ExtraFiles = []*os.File{6: os.Stdin}
+	if output, err := server.CombinedOutput(); err == nil || err.Error() != "signal: killed" {
 		t.Fatalf("the first server: %v\n%s", err, output)
 	}
 	f.WantState(t, spec.Name, provider.Running)
-	f.Attach(t, spec).Want(t, `touch go; while test ! -e survived; do sleep 0.02; done`, "")
+	f.Attach(t, spec).Want(t, `test ! -e /proc/self/fd/9; touch go; while test ! -e survived; do sleep 0.02; done`, "")
 	check(t, f.Stop(t.Context(), spec.Name))
 	f.WantState(t, spec.Name, provider.Stopped)
 }

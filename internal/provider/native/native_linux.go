@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -96,6 +97,8 @@ func New(options Options) (*Provider, error) {
 	if err != nil {
 		return nil, fault.New(fault.Unsupported, "the native provider needs /proc: %w", err)
 	}
+	// What the server inherited from its own parent would otherwise reach the workloads.
+	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) // any kernel that can run a sandbox has this
 	p := &Provider{
 		dir:       dir,
 		prefix:    provider.NamePrefix(options.Installation),
@@ -118,7 +121,6 @@ func New(options Options) (*Provider, error) {
 	}
 	p.spares.wanted, p.sparePrefix = options.Spare, p.prefix+"spare-"+strings.ToLower(rand.Text()[:8])+"-"
 	p.noHostRoot = sync.OnceValue(p.whyNoHostRoot)
-	p.removeOldBases()
 	return p, nil
 }
 

@@ -82,7 +82,7 @@ func TestAsOrdinaryUser(t *testing.T) {
 	t.Parallel()
 	testenv.RerunAsUser(t, []string{testenv.Guest(t)}, "TestConformanceOnHost", "TestConformanceOnBusybox", "TestGuestIsConfinedOnEveryThread",
 		"TestSandboxOutlivesAKilledServer", "TestNothingIsLeft", "TestHostImage", "TestMounts", "TestMountsThatAreRefused",
-		"TestBareImage", "TestHostileImage", "TestWorkdirOfTheImage", "TestRootInstallsAPackage", "TestCommitWithoutRoot", "TestUnderAContainersSeccomp")
+		"TestBareImage", "TestDeepImage", "TestRootLayerCountsTowardsTheDisk", "TestHostileImage", "TestWorkdirOfTheImage", "TestRootInstallsAPackage", "TestCommitWithoutRoot", "TestUnderAContainersSeccomp")
 }
 
 func TestAsOrdinaryUserWithCgroups(t *testing.T) {

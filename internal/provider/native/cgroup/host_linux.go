@@ -105,25 +105,23 @@ func (h *Host) delegate(dir string) {
 	h.parent.Dirs[freezer], h.parent.Dirs[cpuacct] = dir, dir
 
 	// A lone process steps aside first. With company that would not help.
-	if members, err := os.ReadFile(filepath.Join(dir, "cgroup.procs")); err == nil && len(strings.Fields(string(members))) == 1 {
+	own := Group{Dirs: map[string]string{freezer: dir}}
+	if len(own.fields(freezer, "cgroup.procs")) == 1 {
 		leaf := filepath.Join(dir, serverLeaf)
 		_ = os.Mkdir(leaf, 0o755)
 		_ = write(leaf, "cgroup.procs", "0") // a failure shows below
 	}
-	// Memory goes first: it is refused in a cgroup with processes, whereas cpu
-	// and pids are accepted and make its children unusable.
-	var busy error
+	// Only the machine's root cgroup, which has no type, may hold both processes and limited
+	// children. Elsewhere the kernel would accept cpu and pids, and then admit no process to a child.
+	shared := !own.Empty() && len(own.fields(freezer, "cgroup.type")) > 0
 	for _, controller := range []string{memory, cpu, pids} {
-		err := busy
-		if err == nil {
-			err = write(dir, "cgroup.subtree_control", "+"+controller)
+		if shared {
+			h.problems[controller] = fmt.Errorf("the server has no cgroup of its own: it runs in %s", dir)
+			continue
 		}
-		switch {
+		switch err := write(dir, "cgroup.subtree_control", "+"+controller); {
 		case err == nil:
 			h.parent.Dirs[controller] = dir
-		case errors.Is(err, unix.EBUSY):
-			busy = err
-			h.problems[controller] = fmt.Errorf("the server shares the cgroup %s with other processes", dir)
 		case errors.Is(err, unix.ENOENT):
 			h.problems[controller] = fmt.Errorf("the %s controller is not delegated to %s", controller, dir)
 		default:
