@@ -21,6 +21,8 @@ type Output struct {
 	Offset  int64       // of the next byte
 	Missed  int64       // bytes that left the sandbox's bounded log before they were read
 	Exit    *api.Exit   // set once the command's end has been read
+	// Resumed, if set, is called from Next when the output is back after a broken connection.
+	Resumed func()
 
 	ctx     context.Context
 	client  *Client
@@ -146,6 +148,9 @@ func (o *Output) resume(lost *outage, err error) error {
 		}
 		if err == nil {
 			*lost = outage{} // a silent command may see many restarts
+			if o.Resumed != nil {
+				o.Resumed()
+			}
 		}
 	}
 	return err

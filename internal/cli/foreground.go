@@ -115,6 +115,11 @@ func (f *foreground) run(parent context.Context) (*api.Exit, error) {
 		return nil, err
 	}
 	f.process = output.Process
+	output.Resumed = func() {
+		if err := f.app.restoreCredentials(ctx, f.client, f.session); err != nil {
+			f.app.notice("the session's credentials were not supplied again: %s", err)
+		}
+	}
 	exit, err := f.supervise(ctx, output, received)
 	if errors.Is(err, errDetached) {
 		f.app.notice("detached; return with `airlock attach %s %s`", f.session, f.process.ID)

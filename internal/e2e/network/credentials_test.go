@@ -117,6 +117,12 @@ func TestCredentialsSurviveARestart(t *testing.T) {
 	want(t, "the notice", result.Stderr, "airlock egress s --credential TOKEN")
 	want(t, "the status", h.OK("status", "s"), "missing credentials")
 	want(t, "with the variable", withToken.OK(call...), "got Bearer ***")
+
+	running := withToken.Start(words("exec s -- sh -c", "echo started; until test -e go && "+strings.Join(call[3:], " ")+" | grep got; do sleep 0.05; done")...)
+	running.Await("started")
+	h.KillServer()
+	h.Shell("s", "touch go")
+	want(t, "in a command that was running", running.Wait().Stdout, "got Bearer ***")
 	wantNoToken(t, h)
 }
 
