@@ -15,12 +15,16 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/boot"
 	"github.com/airlock-run/airlock/internal/guest/daemon"
+	"github.com/airlock-run/airlock/internal/guest/sudo"
 	"github.com/airlock-run/airlock/internal/guest/wire"
 )
 
 const exitOwnError = 125
 
 func main() {
+	if sudo.IsCalled() {
+		os.Exit(sudo.Main())
+	}
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "airlock-guest:", fault.Describe(err))
 		os.Exit(exitOwnError)

@@ -16,6 +16,7 @@ import (
 	"github.com/airlock-run/airlock/internal/guest/disk"
 	"github.com/airlock-run/airlock/internal/guest/process"
 	"github.com/airlock-run/airlock/internal/guest/self"
+	"github.com/airlock-run/airlock/internal/guest/sudo"
 	"github.com/airlock-run/airlock/internal/guest/wire"
 )
 
@@ -135,6 +136,11 @@ func (d *daemon) configure(_ context.Context, settings wire.Settings) (wire.Info
 		d.disk.Configure(settings.DiskDirs, settings.Limits.Disk)
 	} else {
 		d.disk.Configure(nil, 0)
+	}
+	if settings.Sudo && !d.settings.Sudo && self.Root() {
+		if err := sudo.Serve(d.processes.StartSudo); err != nil {
+			return wire.Info{}, err
+		}
 	}
 	d.processes.Configure(settings.Workdir, settings.Limits)
 	info := wire.Info{Running: d.processes.Running(), Configured: d.configured, Root: self.Root(), Now: time.Now().UTC()}

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -92,25 +93,36 @@ type draft struct {
 	file  *os.File
 }
 
-func newDraft(p place, mode uint32) (*draft, error) {
+// A draft's name tells a watch whether it makes a file or replaces one.
+const (
+	draftPrefix     = ".airlock-"
+	replacingSuffix = "~"
+)
+
+func isDraft(name string) bool {
+	return strings.HasPrefix(name, draftPrefix) && len(strings.TrimSuffix(name, replacingSuffix)) == len(draftPrefix)+16
+}
+
+func newDraft(p place, request wire.NewFile) (*draft, error) {
+	name, mode := fmt.Sprintf("%s%016x", draftPrefix, rand.Uint64()), request.Mode
 	if old, err := p.stat(); err == nil {
 		if err := checkRegular(&old); err != nil {
 			return nil, err
 		}
-		mode = cmp.Or(mode, old.Mode&0o777)
+		name, mode = name+replacingSuffix, cmp.Or(mode, old.Mode&0o777)
 	}
 	dir, err := unix.FcntlInt(uintptr(p.dir), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
-	d := &draft{place: place{dir, fmt.Sprintf(".airlock-%016x", rand.Uint64())}, final: p.name}
+	d := &draft{place: place{dir, name}, final: p.name}
 	fd, err := d.open(unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL)
 	if err != nil {
 		_ = unix.Close(dir)
 		return nil, err
 	}
 	d.file = os.NewFile(uintptr(fd), p.name)
-	if err := unix.Fchmod(fd, cmp.Or(mode, 0o644)&0o777); err != nil {
+	if err := cmp.Or(writeAttrs(fd, request.Attrs), unix.Fchmod(fd, cmp.Or(mode, 0o644)&0o777)); err != nil {
 		return nil, d.finish(err)
 	}
 	return d, nil
@@ -131,7 +143,7 @@ func (d *draft) finish(err error) error {
 func (s Service) write(_ context.Context, request wire.NewFile, accept func(wire.None) *wire.Stream) error {
 	var d *draft
 	err := s.at("write", request.Path, followLast|makeParents, func(p place) (err error) {
-		d, err = newDraft(p, request.Mode)
+		d, err = newDraft(p, request)
 		return err
 	})
 	if err != nil {
@@ -139,7 +151,7 @@ func (s Service) write(_ context.Context, request wire.NewFile, accept func(wire
 	}
 	stream := accept(wire.None{})
 	err = s.fill(d, stream)
-	stream.Conclude(explain("write", request.Path, self.AsUser(func() error { return d.finish(err) })))
+	stream.Conclude(explain("write", request.Path, s.as(func() error { return d.finish(err) })))
 	return nil
 }
 

@@ -1,4 +1,4 @@
-// Package files serves the guest's operations on single files, with the user's own access.
+// Package files serves the guest's operations on single files, with the user's own access unless the server asks for root's.
 package files
 
 import (
@@ -25,20 +25,30 @@ import (
 type Service struct {
 	Workdir func() string
 	Disk    *disk.Gauge
+
+	as      func(work func() error) error // gives work the method's access
+	watches *watches
 }
 
 // Register adds the methods.
 func (s Service) Register(routes wire.Routes) {
-	wire.Stat.Handle(routes, s.stat)
-	wire.ListDir.Handle(routes, s.list)
-	wire.ReadFile.HandleStream(routes, s.read)
-	wire.WriteFile.HandleStream(routes, s.write)
-	wire.GetArchive.HandleStream(routes, s.getArchive)
-	wire.PutArchive.HandleStream(routes, s.putArchive)
-	wire.Mkdir.Handle(routes, s.mkdir)
-	wire.Remove.Handle(routes, s.remove)
-	wire.Rename.Handle(routes, s.rename)
-	wire.Symlink.Handle(routes, s.symlink)
+	s.watches = &watches{byID: map[string]*watch{}}
+	for access, as := range map[wire.Access]func(func() error) error{wire.AsUser: self.AsUser, wire.AsRoot: self.Blocking, wire.RootForUser: self.ForUser} {
+		s.as = as
+		wire.Stat.As(access).Handle(routes, s.stat)
+		wire.ListDir.As(access).Handle(routes, s.list)
+		wire.Describe.As(access).Handle(routes, s.describe)
+		wire.ReadFile.As(access).HandleStream(routes, s.read)
+		wire.WriteFile.As(access).HandleStream(routes, s.write)
+		wire.Mkdir.As(access).Handle(routes, s.mkdir)
+		wire.Remove.As(access).Handle(routes, s.remove)
+		wire.Rename.As(access).Handle(routes, s.rename)
+		wire.Symlink.As(access).Handle(routes, s.symlink)
+		wire.Watch.As(access).HandleStream(routes, s.watch)
+	}
+	s.as = self.AsUser
+	wire.ReadWatch.Handle(routes, s.watches.read)
+	wire.CloseWatch.Handle(routes, s.watches.close)
 	wire.FindFiles.Handle(routes, s.find)
 	wire.DiskUsed.Handle(routes, func(context.Context, wire.None) (int64, error) { return s.Disk.Refresh().Used, nil })
 }
@@ -56,7 +66,7 @@ func (s Service) at(verb, path string, flags resolveFlags, action func(place) er
 	if path == "" {
 		return fault.New(fault.Invalid, "the path to %s is empty", verb).Fix("write . for the workspace")
 	}
-	return explain(verb, path, self.AsUser(func() error { return within(s.absolute(path), flags, action) }))
+	return explain(verb, path, s.as(func() error { return within(s.absolute(path), flags, action) }))
 }
 
 func within(path string, flags resolveFlags, action func(place) error) error {
@@ -127,32 +137,58 @@ func (s Service) stat(_ context.Context, lookup wire.Lookup) (info api.FileInfo,
 
 func (s Service) list(_ context.Context, path string) (list wire.List[api.FileInfo], err error) {
 	err = s.at("list", path, followLast, func(p place) error {
-		fd, err := p.open(unix.O_RDONLY | unix.O_DIRECTORY)
-		if err != nil {
-			return err
-		}
-		dir := os.NewFile(uintptr(fd), path)
-		defer dir.Close()
-		names, err := dir.Readdirnames(wire.MaxList + 1)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-		if len(names) > wire.MaxList {
-			return fault.New(fault.TooLarge, "it has more than %d entries", wire.MaxList).Fix("list it by running a command")
-		}
-		slices.Sort(names)
-		base := s.absolute(path)
-		for _, name := range names {
-			entry := place{fd, name}
-			if stat, err := entry.stat(); err == nil {
-				list = append(list, describe(filepath.Join(base, name), entry, &stat))
+		return descend(s.absolute(path), p, 1, func(path string, entry place) error {
+			stat, err := entry.stat()
+			if err == nil {
+				list = append(list, describe(filepath.Clean(path), entry, &stat))
 			} else if !errors.Is(err, unix.ENOENT) {
 				return err
 			}
-		}
-		return nil
+			return nil
+		})
 	})
 	return list, err
+}
+
+var errTooMany = fault.New(fault.TooLarge, "it has more than %d entries", wire.MaxList).Fix("list it by running a command")
+
+// descend visits depth levels of a directory, depth first and in order of name.
+func descend(path string, p place, depth int, visit func(path string, entry place) error) error {
+	fd, err := p.open(unix.O_RDONLY | unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	dir := os.NewFile(uintptr(fd), path)
+	defer dir.Close()
+	names, err := dir.Readdirnames(wire.MaxList + 1)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if len(names) > wire.MaxList {
+		return errTooMany
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		entry := place{fd, name}
+		if path != "" {
+			name = path + "/" + name
+		}
+		if err = visit(name, entry); err == nil && depth > 1 {
+			err = unlessGone(descend(name, entry, depth-1, visit))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unlessGone drops the errors which only say that there is no directory to enter.
+func unlessGone(err error) error {
+	if errno, _ := errors.AsType[unix.Errno](err); errors.Is(err, errProcfs) || slices.Contains([]unix.Errno{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EACCES}, errno) {
+		return nil
+	}
+	return err
 }
 
 func (s Service) mkdir(_ context.Context, path string) (wire.None, error) {

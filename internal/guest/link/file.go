@@ -13,12 +13,12 @@ import (
 // Stat describes a file or, with follow, what a link leads to. Here and below,
 // a relative path starts at the workdir, and procfs is refused.
 func (g *Guest) Stat(ctx context.Context, path string, follow bool) (api.FileInfo, error) {
-	return wire.Stat.Call(ctx, g.conn, wire.Lookup{Path: path, Follow: follow})
+	return wire.Stat.As(g.access).Call(ctx, g.conn, wire.Lookup{Path: path, Follow: follow})
 }
 
 // List describes a directory's entries, in order of name.
 func (g *Guest) List(ctx context.Context, path string) ([]api.FileInfo, error) {
-	return wire.ListDir.Call(ctx, g.conn, path)
+	return wire.ListDir.As(g.access).Call(ctx, g.conn, path)
 }
 
 // File is the content of a regular file. It gives exactly Length bytes, or an error.
@@ -35,7 +35,7 @@ type File struct {
 // ReadFile opens length bytes of a file from offset on; all the rest if length is zero or less.
 func (g *Guest) ReadFile(ctx context.Context, path string, offset, length int64) (*File, error) {
 	part := wire.FileRange{Path: path, Offset: offset, Length: length}
-	info, stream, err := wire.ReadFile.Open(ctx, g.conn, part)
+	info, stream, err := wire.ReadFile.As(g.access).Open(ctx, g.conn, part)
 	if err != nil {
 		return nil, err
 	}
@@ -72,25 +72,27 @@ func (f *File) Close() error {
 // WriteFile replaces a file, or what a link leads to, once all of r has arrived,
 // and makes its parents. A mode of zero keeps that of the old file, or gives 0644.
 func (g *Guest) WriteFile(ctx context.Context, path string, mode uint32, r io.Reader) error {
-	return wire.WriteFile.Upload(ctx, g.conn, wire.NewFile{Path: path, Mode: mode}, r)
+	return g.Put(ctx, wire.NewFile{Path: path, Mode: mode}, r)
 }
 
 // Mkdir makes a directory and its parents. One that exists is not an error.
-func (g *Guest) Mkdir(ctx context.Context, path string) error { return do(ctx, g, wire.Mkdir, path) }
+func (g *Guest) Mkdir(ctx context.Context, path string) error {
+	return do(ctx, g, wire.Mkdir.As(g.access), path)
+}
 
 // Remove removes a file, a link or an empty directory; with recursive, any directory.
 func (g *Guest) Remove(ctx context.Context, path string, recursive bool) error {
-	return do(ctx, g, wire.Remove, wire.Removal{Path: path, Recursive: recursive})
+	return do(ctx, g, wire.Remove.As(g.access), wire.Removal{Path: path, Recursive: recursive})
 }
 
 // Rename moves a file within its filesystem, replacing what is there, and makes the new parents.
 func (g *Guest) Rename(ctx context.Context, from, to string) error {
-	return do(ctx, g, wire.Rename, wire.Renaming{From: from, To: to})
+	return do(ctx, g, wire.Rename.As(g.access), wire.Renaming{From: from, To: to})
 }
 
 // Symlink makes a link at path, and its parents.
 func (g *Guest) Symlink(ctx context.Context, target, path string) error {
-	return do(ctx, g, wire.Symlink, wire.NewLink{Path: path, Target: target})
+	return do(ctx, g, wire.Symlink.As(g.access), wire.NewLink{Path: path, Target: target})
 }
 
 // DiskUsed returns the bytes that count towards the disk limit, as of some seconds ago. It is zero unless the limit is monitored.

@@ -13,6 +13,7 @@ import (
 type Guest struct {
 	conn   *wire.Conn
 	served chan struct{}
+	access wire.Access
 }
 
 // Connect proves itself with token and serves the guest's own calls with routes,

@@ -46,6 +46,8 @@ func (r FileRange) Within(size int64) int64 {
 type NewFile struct {
 	Path string `json:"path"`
 	Mode uint32 `json:"mode,omitempty"`
+	// Attrs are its extended attributes, without their "user.".
+	Attrs map[string]string `json:"attrs,omitempty"`
 }
 
 // Removal names what to remove.

@@ -26,6 +26,9 @@ const (
 	Dial Method[uint16, None] = "port.dial" // then the connection's bytes, both ways
 )
 
+// SudoPath is where a sandbox that has root shows the guest's program, which then acts as sudo.
+const SudoPath = "/usr/local/bin/sudo"
+
 // Settings is what a guest needs to know of its session.
 type Settings struct {
 	Workdir string     `json:"workdir,omitempty"`
@@ -35,6 +38,8 @@ type Settings struct {
 	// DiskDirs replaces the directories that count, which are by default the
 	// workdir, the home directory, /tmp and /var/tmp.
 	DiskDirs []string `json:"disk_dirs,omitempty"`
+	// Sudo lets the workload become root through SudoPath, if the guest is root.
+	Sudo bool `json:"sudo,omitempty"`
 	// Grace is how long the guest lives with no server connected. Zero leaves it as it is.
 	Grace time.Duration `json:"grace,omitempty"`
 }
