@@ -44,7 +44,7 @@ func Upload(base, files Manifest, open Opener, post Post) (Manifest, error) {
 				return err
 			}
 			WriteNumber(out, 0)
-			WriteDelta(out, base.DeltaTo(files), Hashes|Times)
+			WriteDelta(out, withoutRestamped(base.DeltaTo(files), base), Hashes|Times)
 			return out.Flush()
 		})
 		if err != nil || len(missing) == 0 {
@@ -55,6 +55,17 @@ func Upload(base, files Manifest, open Opener, post Post) (Manifest, error) {
 		}
 	}
 	return nil, fault.New(fault.Unavailable, "the server still lacks files after %d uploads", maxRounds).Fix("try again")
+}
+
+// withoutRestamped drops what differs only in its stamp, which means nothing on another disk.
+func withoutRestamped(delta Delta, base Manifest) Delta {
+	return slices.DeleteFunc(delta, func(e Entry) bool {
+		old := base.Find(e.Path)
+		if old != nil {
+			e.Stamp = old.Stamp
+		}
+		return old != nil && *old == e
+	})
 }
 
 func sendContents(out *bufio.Writer, files Manifest, wanted map[Hash]bool, open Opener) (Manifest, error) {

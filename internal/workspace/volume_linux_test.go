@@ -1,0 +1,210 @@
+package workspace
+
+import (
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/guest/guesttest"
+	"github.com/airlock-run/airlock/internal/guest/link"
+	"github.com/airlock-run/airlock/internal/testenv"
+	"github.com/airlock-run/airlock/internal/tree"
+	"github.com/airlock-run/airlock/internal/tree/treetest"
+)
+
+// fixture is a volume that a real guest, with no capabilities, serves.
+type fixture struct {
+	*Volume
+	t     *testing.T
+	guest *link.Guest
+}
+
+func newFixture(t *testing.T) fixture {
+	_, lib := open(t, t.TempDir())
+	f := fixture{Volume: lib.Volume("volume", t.TempDir()), t: t, guest: guesttest.Start(t, nil)}
+	f.Home = t.TempDir()
+	return f
+}
+
+func (f fixture) at(path string) string { return filepath.Join(f.workdir, path) }
+
+func (f fixture) reset(to Snapshot) {
+	f.t.Helper()
+	check(f.t, f.Restore(f.t.Context(), f.guest, to))
+}
+
+func (f fixture) read(against *Baseline) Captured {
+	f.t.Helper()
+	got, err := f.Capture(f.t.Context(), f.guest, CaptureOptions{Against: against})
+	check(f.t, err)
+	return got
+}
+
+func (f fixture) changed(base Baseline) (paths []string) {
+	f.t.Helper()
+	for _, change := range must(f.lib.Changes(base, f.read(&base).Workspace)) {
+		paths = append(paths, change.Path)
+	}
+	return paths
+}
+
+func inode(path string) uint64 { return must(os.Lstat(path)).Sys().(*syscall.Stat_t).Ino }
+
+func TestRestoreAndCaptureKeepRandomTrees(t *testing.T) {
+	f := newFixture(t)
+	for seed := range uint64(8) {
+		r, project, base := rand.New(rand.NewPCG(seed, 0)), t.TempDir(), ""
+		treetest.Edit(t, r, project, 100)
+		for range 4 {
+			treetest.Edit(t, r, project, 25)
+			base, _ = upload(t, f.lib, project, base)
+			f.reset(Snapshot{Workspace: base})
+			same(t, treetest.Describe(t, project), treetest.Describe(t, f.workdir))
+			same(t, nil, treetest.Describe(t, f.Home))
+			baseline := Baseline{Source: base, Start: base}
+			if got := f.read(&baseline); got.Written || got.Workspace != base {
+				t.Fatalf("seed %d: an untouched workspace gave %+v", seed, got)
+			}
+
+			treetest.Edit(t, r, f.workdir, 25)
+			treetest.Edit(t, r, f.Home, 10)
+			want, wantHome, checkpoint := treetest.Describe(t, f.workdir), treetest.Describe(t, f.Home), f.read(nil)
+			treetest.Edit(t, r, f.workdir, 25)
+			now, _, err := tree.Scan(t.Context(), f.workdir, tree.ScanOptions{})
+			check(t, err)
+			same(t, nil, tree.Diff(now, must(f.lib.Manifest(f.read(&baseline).Workspace))))
+			f.reset(checkpoint.Snapshot)
+			same(t, want, treetest.Describe(t, f.workdir))
+			same(t, wantHome, treetest.Describe(t, f.Home))
+		}
+	}
+}
+
+func TestNothingOfAnEarlierSessionSurvives(t *testing.T) {
+	f, project := newFixture(t), t.TempDir()
+	treetest.Write(t, project, map[string]string{"untouched": "1", "forged": "2", "marked": "3", "linked": "4", "setuid": "5", "dir/in": "6", "swapped/in": "7"})
+	id, _ := upload(t, f.lib, project, "")
+	f.reset(Snapshot{Workspace: id})
+	untouched := must(os.Open(f.at("untouched"))) // held, so that its inode is not used again
+	defer untouched.Close()
+
+	treetest.Overwrite(t, f.at("forged"))
+	outside := t.TempDir()
+	treetest.Write(t, f.workdir, map[string]string{"locked/deeper/secret": "x"})
+	for _, path := range []string{".", "marked", "dir"} {
+		if err := unix.Setxattr(f.at(path), "user.note", []byte("x"), 0); err != nil {
+			testenv.Missing(t, "extended attributes: %v", err)
+		}
+	}
+	for _, err := range []error{
+		os.Link(f.at("linked"), filepath.Join(outside, "link")), unix.Chmod(f.at("setuid"), 0o4644), unix.Chmod(f.at("dir"), 0o2000),
+		os.RemoveAll(f.at("swapped")), os.Symlink(outside, f.at("swapped")),
+		os.Chmod(f.at("locked/deeper"), 0), os.Chmod(f.at("locked"), 0), os.Chmod(f.workdir, 0),
+	} {
+		check(t, err)
+	}
+	f.reset(Snapshot{Workspace: id})
+
+	same(t, treetest.Describe(t, project), treetest.Describe(t, f.workdir))
+	same(t, []string{"link"}, slices.Collect(maps.Keys(treetest.Describe(t, outside))))
+	same(t, true, os.SameFile(must(untouched.Stat()), must(os.Stat(f.at("untouched")))))
+	same(t, false, inode(f.at("linked")) == inode(filepath.Join(outside, "link")))
+	for _, path := range []string{".", "marked", "dir"} {
+		same(t, 0, must(unix.Listxattr(f.at(path), nil)))
+		if path != "." {
+			same(t, must(os.Stat(filepath.Join(project, path))).ModTime(), must(os.Stat(f.at(path))).ModTime())
+		}
+	}
+}
+
+func TestRestoreDoesNotBelieveACapture(t *testing.T) {
+	f := newFixture(t)
+	id := store(t, f.lib, map[string]string{"setup.sh": "honest"})
+	f.reset(Snapshot{Workspace: id})
+	treetest.Overwrite(t, f.at("setup.sh"))
+
+	// What a subverted guest would like the server to hold: the honest hash, with the new stamp.
+	lie := slices.Clone(must(f.lib.Manifest(id)))
+	stat := must(os.Stat(f.at("setup.sh"))).Sys().(*syscall.Stat_t)
+	lie[0].Stamp = tree.Stamp{Inode: stat.Ino, ChangeTime: stat.Ctim.Nano()}
+	f.lib.memory.setIndex(f.sides()[0].working, lie)
+	same(t, id, f.read(nil).Workspace)
+
+	f.reset(Snapshot{Workspace: id})
+	same(t, "honest", string(must(os.ReadFile(f.at("setup.sh")))))
+}
+
+func TestUnreadableFilesAreCaptured(t *testing.T) {
+	f := newFixture(t)
+	files := map[string]string{"locked/deeper/file": "x"}
+	treetest.Write(t, f.workdir, files)
+	for _, path := range []string{"locked/deeper/file", "locked/deeper", "locked"} {
+		check(t, os.Chmod(f.at(path), 0))
+	}
+	got := f.read(nil)
+	same(t, files, contents(t, f.lib, got.Workspace))
+	for range 2 {
+		same(t, os.ModeDir, must(os.Stat(f.at("locked"))).Mode())
+		f.reset(Snapshot{})
+		f.reset(got.Snapshot)
+	}
+	same(t, nil, tree.Diff(must(f.lib.Manifest(got.Workspace)), must(f.lib.Manifest(f.read(nil).Workspace))))
+	f.reset(Snapshot{})
+}
+
+func TestMountsAreLeftAlone(t *testing.T) {
+	f := newFixture(t)
+	f.Mounts = []string{filepath.Join(f.Home, ".tools/node")}
+	treetest.Write(t, f.Home, map[string]string{".tools/node/bin": "mounted", ".tools/stray": "x"})
+	same(t, map[string]string{".tools/stray": "x"}, contents(t, f.lib, f.read(nil).Home))
+	f.reset(Snapshot{})
+	same(t, []string{".tools", ".tools/node", ".tools/node/bin"}, slices.Sorted(maps.Keys(treetest.Describe(t, f.Home))))
+}
+
+func TestChangesFollowTheBaselinesRules(t *testing.T) {
+	f := newFixture(t)
+	files := map[string]string{".gitignore": "*.log\nbuild/\n", "tracked.log": "1", "a": "1", "b": "1", ".git/index": "1", ".git/HEAD": "1"}
+	base := Baseline{Source: store(t, f.lib, files)}
+	files["build/made"], files["b"] = "by setup", "by setup"
+	base.Start = store(t, f.lib, files)
+	same(t, []string{"b"}, must(f.lib.SetupChanges(base)))
+	f.reset(Snapshot{Workspace: base.Start})
+
+	treetest.Write(t, f.workdir, map[string]string{".git/index": "refreshed", "build/made": "by setup"})
+	same(t, false, f.read(&base).Written)
+	treetest.Overwrite(t, f.at("build/made"))
+	same(t, true, f.read(&base).Written)
+	same(t, nil, f.changed(base))
+
+	treetest.Write(t, f.workdir, map[string]string{
+		".gitignore": "*\n", "new/file": "2", "tracked.log": "2", "new.log": "2", "build/out": "unread", ".git/HEAD": "2", "new/.git/config": "2",
+	})
+	check(t, os.Remove(f.at("a")))
+	all := []string{".gitignore", "a", "new", "new/file", "tracked.log"}
+	same(t, all, f.changed(base))
+	if _, err := f.lib.Open(tree.Sum([]byte("unread"))); err == nil {
+		t.Error("an ignored file was read for a diff")
+	}
+
+	now := f.read(&base).Workspace
+	partly := must(f.lib.MarkApplied(base, now, tree.Within([]string{".gitignore", "a", "new/file"})))
+	same(t, []string{"tracked.log"}, f.changed(partly))
+	same(t, nil, f.changed(must(f.lib.MarkApplied(partly, now, tree.Within(nil)))))
+	same(t, "unread", contents(t, f.lib, f.read(nil).Workspace)["build/out"])
+}
+
+func TestASparseFileIsRefusedUnread(t *testing.T) {
+	f := newFixture(t)
+	treetest.Write(t, f.workdir, map[string]string{"sparse": ""})
+	check(t, os.Truncate(f.at("sparse"), 1<<40))
+	if _, err := f.Capture(t.Context(), f.guest, CaptureOptions{}); !fault.Is(err, fault.TooLarge) || packBytes(f.lib) > 0 {
+		t.Errorf("got %v", err)
+	}
+}
