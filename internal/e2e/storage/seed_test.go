@@ -81,8 +81,8 @@ func TestARepositoryIsClonedInTheSandbox(t *testing.T) {
 
 func TestAnImagesDirectoryIsTheWorkspace(t *testing.T) {
 	h := e2e.New(t)
-	image := imagetest.Busybox(t, imagetest.Dir("testbed"), imagetest.File("testbed/code", "image"), imagetest.File("testbed/both", "image"),
-		imagetest.File("testbed/.gitignore", "built\n"), imagetest.File("testbed/built", "image"))
+	image := imagetest.Busybox(t, imagetest.Dir("testbed", 0o755), imagetest.File("testbed/code", 0o644, "image"), imagetest.File("testbed/both", 0o644, "image"),
+		imagetest.File("testbed/.gitignore", 0o644, "built\n"), imagetest.File("testbed/built", 0o644, "image"))
 	h.Write("both", "project")
 	c := h.Client()
 	for _, setup := range [][]string{nil, {"cp code made"}, {"cp code made"}} {
