@@ -147,7 +147,7 @@ func TestASpareVolumeKeepsNothing(t *testing.T) {
 	const describe = `stat -c '%i %z' kept; find . ~ -printf '%p %M %n %u\n' | sort; cat dir/forged`
 	first := h.OK("run", "--", "sh", "-c", describe)
 	h.OK("run", "--rm", "--", "sh", "-ec", `
-		touch -r dir/forged /tmp/time; printf 2 >dir/forged; touch -r /tmp/time dir/forged; ln dir/forged ~/link
+		touch -r dir/forged /tmp/time; printf 2 >dir/forged; touch -r /tmp/time dir/forged; ln dir/forged link
 		mkdir -p ~/.cache/a locked/b; chmod 0 ~/.cache locked/b locked dir; chmod 1777 . ~`)
 	same(t, first, h.OK("run", "--", "sh", "-c", describe))
 	h.OK("stop")
