@@ -139,7 +139,7 @@ func (s *Session) SupplyCredentials(ctx context.Context, values map[string]strin
 			kept := slices.DeleteFunc(slices.Clone(s.network.credentials), func(held api.Credential) bool {
 				return slices.ContainsFunc(supplied, func(c api.Credential) bool { return c.Name == held.Name && c.Host == held.Host })
 			})
-			s.network.credentials = append(kept, supplied...)
+			s.network.credentials = slices.Concat(kept, supplied)
 		})
 		return s.applyPolicy(ctx)
 	})
