@@ -101,7 +101,7 @@ func TestRootLayerCountsTowardsTheDisk(t *testing.T) {
 	f := newMachine(t).fixture(t, "")
 	spec := f.Spec(t)
 	spec.Limits.Disk = 8 << 20
-	if exit := f.Start(t, spec).Do(t, providertest.Shell(`head -c 20000000 /dev/zero >/run/big; for i in $(seq 300); do echo >>/run/big; sleep 0.1; done`)).Exit; exit.Reason != api.DiskLimit {
+	if exit := f.Start(t, spec).Do(t, providertest.Shell(`head -c 20000000 /dev/zero >/run/big`)).Exit; exit.Reason != api.DiskLimit {
 		t.Errorf("got %+v, want the disk limit", exit)
 	}
 }

@@ -44,7 +44,7 @@ type Options struct {
 	Images *image.Store
 	// Private lists Airlock's other state, config and socket directories. Like Dir, no sandbox may see them.
 	Private []string
-	// Spare keeps a guest half started for a second after each start, for the next.
+	// Spare keeps a guest half started for two seconds after each start, for the next.
 	Spare bool
 }
 

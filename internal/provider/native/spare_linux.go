@@ -17,7 +17,7 @@ const (
 	spareDelay = 3 * time.Millisecond
 	// spareLife is short: milliseconds matter only where starts come often, and an
 	// idle server should hold no process, nor an old view of the host's mounts.
-	spareLife = time.Second
+	spareLife = 2 * time.Second
 )
 
 // spares keeps one guest ready after each start, for the next. It has its
