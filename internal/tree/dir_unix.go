@@ -66,6 +66,7 @@ func statusOf(st *unix.Stat_t) status {
 		s.stamp = Stamp{Inode: st.Ino, ChangeTime: st.Ctim.Nano()}
 	case unix.S_IFDIR:
 		s.kind, s.modTime = Dir, st.Mtim.Nano()
+		s.stamp = Stamp{Inode: st.Ino, ChangeTime: st.Ctim.Nano()}
 	case unix.S_IFLNK:
 		s.kind = Symlink
 	case unix.S_IFIFO:

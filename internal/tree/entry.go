@@ -63,7 +63,8 @@ type Entry struct {
 }
 
 // Stamp identifies one state of a file on one disk. No program can change the
-// file and keep its stamp. The zero Stamp matches nothing.
+// file and keep its stamp. The zero Stamp matches nothing. A directory has one
+// only in a manifest that lists every name in it.
 type Stamp struct {
 	Inode      uint64
 	ChangeTime int64

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -213,13 +214,25 @@ func (r *restorer) closeDirs() error {
 	defer cursor.Close()
 	for i := len(r.files) - 1; i >= 0; i-- {
 		if e := &r.files[i]; e.Kind == Dir && r.todo[i] {
-			d, name, err := cursor.seek(e.Path)
-			if !r.check(e.Path, err) || !r.check(e.Path, d.setTime(name, e.ModTime)) || !r.check(e.Path, d.chmod(name, e.Mode)) {
+			if !r.check(e.Path, r.closeDir(cursor, e)) {
 				break
 			}
 		}
 	}
 	return context.Cause(r.ctx)
+}
+
+func (r *restorer) closeDir(cursor *Reader, e *Entry) error {
+	d, name, err := cursor.seek(e.Path)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(d.setTime(name, e.ModTime), d.chmod(name, e.Mode)); err != nil {
+		return err
+	}
+	s, err := d.stat(name)
+	e.Stamp, e.ModTime = r.dirStamp(s), s.modTime
+	return err
 }
 
 // settle waits until the filesystem's clock has passed every stamp, so that no

@@ -77,14 +77,18 @@ func CheckPath(path string) error {
 		return fault.New(fault.TooLarge, "the path %.80q... is more than %d levels deep", path, MaxDepth)
 	}
 	for name := range strings.SplitSeq(path, "/") {
-		if name == "" || name == "." || name == ".." || strings.IndexByte(name, 0) >= 0 {
-			return fault.New(fault.Invalid, "the path %.200q does not stay inside its directory", path)
-		}
 		if len(name) > maxName {
 			return fault.New(fault.TooLarge, "a name in %.80q... is longer than %d bytes", path, maxName)
 		}
+		if !isName(name) {
+			return fault.New(fault.Invalid, "the path %.200q does not stay inside its directory", path)
+		}
 	}
 	return nil
+}
+
+func isName(name string) bool {
+	return name != "" && name != "." && name != ".." && len(name) <= maxName && strings.IndexByte(name, '/') < 0 && strings.IndexByte(name, 0) < 0
 }
 
 // Build makes a manifest of entries in any order. It adds the directories that
@@ -124,17 +128,18 @@ func (m Manifest) Validate() error {
 	open := []string{""}
 	for i := range m {
 		e := &m[i]
-		if err := CheckPath(e.Path); err != nil {
-			return err
-		}
-		if i > 0 && Compare(m[i-1].Path, e.Path) >= 0 {
-			return fault.New(fault.Invalid, "%q is listed twice or out of order", e.Path)
-		}
 		for !Inside(e.Path, open[len(open)-1]) {
 			open = open[:len(open)-1]
 		}
-		if dir, _ := Split(e.Path); dir != open[len(open)-1] {
-			return fault.New(fault.Invalid, "%q lies under %q, which is not a directory", e.Path, dir)
+		// The directory has been checked, so a sound name makes a sound path.
+		dir := open[len(open)-1]
+		name := e.Path[len(dir)+min(len(dir), 1):]
+		if !isName(name) || len(e.Path) > MaxPath || len(open) > MaxDepth {
+			parent, _ := Split(e.Path)
+			return cmp.Or(CheckPath(e.Path), error(fault.New(fault.Invalid, "%q lies under %q, which is not a directory", e.Path, parent)))
+		}
+		if i > 0 && Compare(m[i-1].Path[len(dir):], e.Path[len(dir):]) >= 0 {
+			return fault.New(fault.Invalid, "%q is listed twice or out of order", e.Path)
 		}
 		switch {
 		case e.Kind < File || e.Kind > FIFO || e.Mode > 0o777 || e.Size < 0:
@@ -186,7 +191,23 @@ func (m Manifest) Under(dir string) Manifest {
 
 // span counts the leading entries that lie below dir.
 func (m Manifest) span(dir string) int {
-	return sort.Search(len(m), func(i int) bool { return !Inside(m[i].Path, dir) })
+	end := 1 // most directories are small
+	for end < len(m) && Inside(m[end].Path, dir) {
+		end *= 4
+	}
+	return sort.Search(min(end, len(m)), func(i int) bool { return !Inside(m[i].Path, dir) })
+}
+
+// names takes the entries below a directory, and returns the names of those directly in it.
+func (m Manifest) names() (names []string) {
+	for len(m) > 0 {
+		e := &m[0]
+		_, name := Split(e.Path)
+		if names, m = append(names, name), m[1:]; e.Kind == Dir {
+			m = m[m.span(e.Path):]
+		}
+	}
+	return names
 }
 
 // Filter returns the entries that keep accepts, and the directories they lie in.

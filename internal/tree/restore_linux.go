@@ -35,7 +35,7 @@ func Restore(ctx context.Context, root string, target Manifest, leave []string, 
 	if err := r.resetRoot(d); err != nil {
 		return nil, &fs.PathError{Op: "reset", Path: root, Err: err}
 	}
-	r.reconcile(d, "", 0, len(target), false)
+	r.reconcile(d, "", 0, len(target), unknown)
 	if err := context.Cause(r.ctx); err != nil {
 		return nil, err
 	}
@@ -58,6 +58,7 @@ type restorer struct {
 	owner owner
 	// A write through a mapping leaves no trace in the times of a file on tmpfs.
 	stampsHold bool
+	dirStamps  bool
 }
 
 func (r *restorer) resetRoot(d dir) error {
@@ -66,6 +67,7 @@ func (r *restorer) resetRoot(d dir) error {
 		return err
 	}
 	r.owner = ownerFor(s)
+	_, r.dirStamps = d.stampsDirs()
 	var filesystem unix.Statfs_t
 	r.stampsHold = unix.Fstatfs(int(d), &filesystem) == nil && filesystem.Type != unix.TMPFS_MAGIC
 	if int(s.uid) != os.Geteuid() && !r.owner.other {
@@ -86,11 +88,20 @@ func (r *restorer) check(path string, err error) bool {
 	return err == nil
 }
 
+// history is what is known of a directory before it is read.
+type history int
+
+const (
+	unknown   history = iota
+	created           // it is empty
+	untouched         // it has just the names that it should
+)
+
 // reconcile gives a directory the entries files[from:to], but for the files that
 // it notes in todo. It reports whether the directory's own time is disturbed.
-func (r *restorer) reconcile(d dir, path string, from, to int, empty bool) (disturbed bool) {
+func (r *restorer) reconcile(d dir, path string, from, to int, past history) (disturbed bool) {
 	var names []string
-	if !empty {
+	if past == unknown {
 		var err error
 		if names, err = d.names(); !r.check(path, err) {
 			return true
@@ -122,10 +133,17 @@ func (r *restorer) reconcile(d dir, path string, from, to int, empty bool) (dist
 		if slices.Contains(r.leave, e.Path) {
 			continue
 		}
-		kept, err := r.place(d, name, i, exists)
+		trusted := e.Stamp
+		kept, err := r.place(d, name, i, exists || past == untouched)
 		disturbed = disturbed || !kept
 		if end := next; r.check(e.Path, err) && e.Kind == Dir {
-			r.fork(&group, func() { r.check(e.Path, r.descend(d, name, i, end, !kept)) })
+			past := unknown
+			if !kept {
+				past = created
+			} else if trusted != (Stamp{}) && trusted == e.Stamp {
+				past = untouched
+			}
+			r.forkDir(&group, end-i, func() { r.check(e.Path, r.descend(d, name, i, end, past)) })
 		}
 	}
 	for _, name := range names {
@@ -173,6 +191,7 @@ func (r *restorer) keep(d dir, name string, i int, s status) bool {
 	e := &r.files[i]
 	switch e.Kind {
 	case Dir:
+		e.Stamp = r.dirStamp(s)
 		r.todo[i] = s.mode != e.Mode || e.ModTime != 0 && s.modTime != e.ModTime
 		if s.mode&0o700 != 0o700 {
 			r.todo[i] = true
@@ -187,6 +206,13 @@ func (r *restorer) keep(d dir, name string, i int, s status) bool {
 		return r.stampsHold && e.Untouched(&now) || s.mode == e.Mode && s.size == e.Size && s.links == 1 && r.verify(d, name, e)
 	}
 	return false
+}
+
+func (r *restorer) dirStamp(s status) Stamp {
+	if !r.dirStamps {
+		return Stamp{}
+	}
+	return s.stamp
 }
 
 // verify reads a file of unknown history, which is much cheaper than writing it anew.
@@ -205,18 +231,18 @@ func (r *restorer) verify(d dir, name string, e *Entry) bool {
 	return r.finishFile(d, name, file(fd), e) == nil
 }
 
-func (r *restorer) descend(d dir, name string, i, end int, empty bool) error {
+func (r *restorer) descend(d dir, name string, i, end int, past history) error {
 	sub, err := d.openDir(name)
 	if err != nil {
 		return err
 	}
 	defer sub.close()
-	if !empty {
+	if past == unknown {
 		if err := removeAttributes(int(sub)); err != nil {
 			return err
 		}
 	}
-	if r.reconcile(sub, r.files[i].Path, i+1, end, empty) {
+	if r.reconcile(sub, r.files[i].Path, i+1, end, past) {
 		r.todo[i] = true
 	}
 	return nil

@@ -14,7 +14,7 @@ import (
 
 // ScanOptions choose what Scan lists. The zero value lists and reads everything.
 type ScanOptions struct {
-	// Earlier is a scan of the same directory. Files untouched since are not read.
+	// Earlier is a whole scan of the same directory. What is untouched since is not read.
 	Earlier Manifest
 	// Paths, unless nil, are the only entries to list, with the directories above
 	// them. A directory brings nothing with it, and a missing path is left out.
@@ -50,7 +50,8 @@ func Scan(ctx context.Context, root string, options ScanOptions) (Manifest, []Sk
 			return nil, nil, err
 		}
 	}
-	top := s.scanDir(d, "", options.Earlier)
+	s.device, s.dirStamps = d.stampsDirs()
+	top, _ := s.scanDir(d, "", options.Earlier, false)
 	if err := context.Cause(s.ctx); err != nil {
 		return nil, nil, err
 	}
@@ -62,10 +63,14 @@ type scanner struct {
 	ScanOptions
 	walk
 	started int64
-	listed  map[string][]string
-	ignore  Ignore
-	count   atomic.Int64
-	bytes   atomic.Int64
+	// Only on this device, and only if dirStamps, do directories get stamps.
+	device    uint64
+	dirStamps bool
+
+	listed map[string][]string
+	ignore Ignore
+	count  atomic.Int64
+	bytes  atomic.Int64
 
 	mu      sync.Mutex
 	skipped []Skipped
@@ -95,10 +100,16 @@ func namesByDir(paths []string) (map[string][]string, error) {
 	return names, nil
 }
 
-func (s *scanner) scanDir(d dir, path string, earlier Manifest) []node {
-	names := s.listed[path]
-	if s.listed == nil {
-		var err error
+// scanDir reports whether the nodes hold every name in the directory. If it is untouched, earlier does.
+func (s *scanner) scanDir(d dir, path string, earlier Manifest, untouched bool) (nodes []node, whole bool) {
+	var names []string
+	var err error
+	switch {
+	case s.listed != nil:
+		names = s.listed[path]
+	case untouched:
+		names = earlier.names()
+	default:
 		if names, err = d.names(); err != nil {
 			s.fail(path, err)
 		}
@@ -108,8 +119,7 @@ func (s *scanner) scanDir(d dir, path string, earlier Manifest) []node {
 	s.readIgnoreFiles(d, path, names)
 
 	var group forks
-	defer s.join(&group)
-	nodes := make([]node, len(names))
+	nodes = make([]node, len(names))
 	for i, name := range names {
 		if s.ctx.Err() != nil {
 			break
@@ -123,14 +133,16 @@ func (s *scanner) scanDir(d dir, path string, earlier Manifest) []node {
 		case n.Kind == Dir:
 			below := earlier[:earlier.span(n.Path)]
 			earlier = earlier[len(below):]
-			s.fork(&group, func() { s.descend(d, name, st.mode, n, below) })
+			untouched := before != nil && before.Kind == Dir && before.Untouched(&n.Entry)
+			s.forkDir(&group, len(below), func() { s.descend(d, name, st.mode, n, below, untouched) })
 		case n.Unread() && !s.ListOnly && n.Size > int64(len(buffer{})):
 			s.fork(&group, func() { s.read(d, name, n) })
 		case n.Unread() && !s.ListOnly:
 			s.read(d, name, n)
 		}
 	}
-	return nodes
+	s.join(&group)
+	return nodes, s.listed == nil && err == nil && !slices.ContainsFunc(nodes, func(n node) bool { return n.Kind == 0 })
 }
 
 // advance takes entries below dir. It returns the one called name, if any, and those after it.
@@ -173,6 +185,10 @@ func (s *scanner) examine(d dir, parent, name string, before *Entry, n *node) (s
 	}
 	n.Entry = st.entry(path)
 	switch st.kind {
+	case Dir:
+		if !s.dirStamps || st.device != s.device || s.racy(n.Stamp) && (before == nil || !before.Untouched(&n.Entry)) {
+			n.Stamp = Stamp{}
+		}
 	case Symlink:
 		target, err := d.readlink(name)
 		if n.Entry = NewSymlink(path, target); err != nil {
@@ -205,14 +221,17 @@ func (s *scanner) racy(stamp Stamp) bool {
 	return stamp.ChangeTime > s.started-int64(tick)
 }
 
-func (s *scanner) descend(d dir, name string, mode uint32, n *node, earlier Manifest) {
+func (s *scanner) descend(d dir, name string, mode uint32, n *node, earlier Manifest, untouched bool) {
 	sub, leave, err := d.enter(name, mode, s.Force)
 	if err != nil {
 		s.drop(n, err)
 		return
 	}
 	defer leave()
-	n.children = s.scanDir(sub, n.Path, earlier)
+	var whole bool
+	if n.children, whole = s.scanDir(sub, n.Path, earlier, untouched); !whole {
+		n.Stamp = Stamp{}
+	}
 }
 
 // read keeps the stamp from before the read, so a change during it shows next time.

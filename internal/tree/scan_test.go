@@ -80,6 +80,15 @@ func TestAnEarlierScanHidesNoChange(t *testing.T) {
 	}
 }
 
+func TestWhatWasLeftOutBeforeIsFound(t *testing.T) {
+	root := t.TempDir()
+	treetest.Write(t, root, map[string]string{"d/a": "1", "d/b": "2"})
+	want := settled(t, root)
+	for _, options := range []tree.ScanOptions{{Paths: []string{"d/a"}}, {Skip: func(path string, _ tree.Kind) bool { return path == "d/b" }}} {
+		same(t, want, scan(t, root, tree.ScanOptions{Earlier: scan(t, root, options)}))
+	}
+}
+
 func TestOnlyTouchedFilesAreRead(t *testing.T) {
 	root := t.TempDir()
 	treetest.Write(t, root, map[string]string{"d/kept": "1", "d/forged": "2"})

@@ -39,6 +39,16 @@ func (w walk) fork(group *forks, job func()) {
 	}
 }
 
+// forkDir is fork for a directory that is thought to hold so many entries, or an
+// unknown number if 0. A small one is done before another thread could wake.
+func (w walk) forkDir(group *forks, entries int, job func()) {
+	if entries > 0 && entries < 64 {
+		job()
+	} else {
+		w.fork(group, job)
+	}
+}
+
 // join waits for forked jobs, and lends out the caller's slot meanwhile.
 func (w walk) join(group *forks) {
 	if group.any {

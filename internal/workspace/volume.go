@@ -119,7 +119,13 @@ func vouched(target, index tree.Manifest) tree.Manifest {
 	}
 	target = slices.Clone(target)
 	for want, have := range tree.Pairs(target, index) {
-		if want != nil && have != nil && want.Same(have) && want.ModTime == have.ModTime && want.Link == have.Link {
+		if want == nil || have == nil {
+			// A directory's stamp vouches for its names.
+			parent, _ := tree.Split(cmp.Or(want, have).Path)
+			if dir := target.Find(parent); dir != nil {
+				dir.Stamp = tree.Stamp{}
+			}
+		} else if want.Same(have) && want.ModTime == have.ModTime && want.Link == have.Link {
 			want.Stamp = have.Stamp
 		}
 	}

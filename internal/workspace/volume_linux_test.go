@@ -124,6 +124,22 @@ func TestNothingOfAnEarlierSessionSurvives(t *testing.T) {
 	}
 }
 
+func TestNamesCannotHideBehindADirectorysTime(t *testing.T) {
+	f := newFixture(t)
+	id := store(t, f.lib, map[string]string{"d/a": "1", "d/b": "2"})
+	f.reset(Snapshot{Workspace: id})
+	when := must(os.Stat(f.at("d"))).ModTime()
+	treetest.Write(t, f.workdir, map[string]string{"d/hidden": "3"})
+	check(t, os.Chtimes(f.at("d"), when, when))
+	same(t, []string{"d/hidden"}, f.changed(Baseline{Start: id}))
+	f.reset(Snapshot{Workspace: id})
+	same(t, 2, len(must(os.ReadDir(f.at("d")))))
+
+	fewer := must(f.lib.Manifest(id)).Filter(func(e *tree.Entry) bool { return e.Path != "d/b" })
+	f.reset(Snapshot{Workspace: must(f.lib.Save(fewer))})
+	same(t, 1, len(must(os.ReadDir(f.at("d")))))
+}
+
 func TestRestoreDoesNotBelieveACapture(t *testing.T) {
 	f := newFixture(t)
 	id := store(t, f.lib, map[string]string{"setup.sh": "honest"})
