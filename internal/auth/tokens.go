@@ -106,9 +106,13 @@ func (t *Tokens) Issue(ctx context.Context, request api.TokenRequest) (api.Issue
 // Admit finds the token that has the given secret. It returns a context that also
 // ends when the token is revoked or expires, and that the caller must release.
 func (t *Tokens) Admit(ctx context.Context, secret string) (_ api.Token, _ context.Context, release func(), _ error) {
+	return t.admit(ctx, sha256.Sum256([]byte(secret)))
+}
+
+func (t *Tokens) admit(ctx context.Context, hash [sha256.Size]byte) (_ api.Token, _ context.Context, release func(), _ error) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	found, ok := t.byHash[sha256.Sum256([]byte(secret))]
+	found, ok := t.byHash[hash]
 	if !ok {
 		return api.Token{}, nil, nil, errUnknown
 	}

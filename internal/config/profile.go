@@ -27,6 +27,8 @@ type Profile struct {
 	Mounts   []string          `toml:"mounts" doc:"Host paths to show read-only at the same place."`
 	Path     []string          `toml:"path" doc:"Directories to put first on PATH."`
 
+	PublicTraffic bool `toml:"public_traffic" doc:"Let anyone reach the ports of its E2B sandboxes, without the traffic token."`
+
 	Limits      api.Limits   `toml:"limits" doc:"The default and the ceiling: 2 cpus, 4g memory, 1024 pids and 10g disk unless set."`
 	Setup       Setup        `toml:"setup"`
 	Agent       Agent        `toml:"agent"`

@@ -70,6 +70,8 @@ type Agent struct {
 	Root     bool           `json:"root,omitempty"`
 	Allow    []netrule.Rule `json:"allow,omitempty"`
 	Services []api.Service  `json:"services,omitempty"`
+
+	RootIfOffered bool `json:"root_if_offered,omitempty"` // becomes Root where the image can offer that
 }
 
 // Order is a plan together with what is not part of it: what may change

@@ -166,34 +166,18 @@ func (s *Session) Fork(ctx context.Context, request api.ForkRequest, options Cre
 	order := plan.Order{Plan: rec.Plan, Name: request.Name, Labels: rec.Labels, Retention: api.Retention{TTL: rec.Retention.TTL}}
 	s.update(func() { order.Secrets.Credentials = s.network.credentials })
 	return s.m.create(ctx, s.owner, order, options, func(ctx context.Context, child *Session) error {
-		var from workspace.Snapshot
+		var from origin
 		err := s.locked(ctx, func(ctx context.Context) (err error) {
-			if from, err = s.forkPoint(ctx, request.Checkpoint); err != nil {
-				return err
+			if from, err = s.origin(ctx, request.Checkpoint); err == nil {
+				child.inherit(from)
 			}
-			_, rec := s.view()
-			child.update(func() {
-				child.rec.Image, child.rec.Layer, child.rec.Exported = rec.Image, rec.Layer, rec.Exported
-				child.rec.Files = files{Baseline: rec.Files.Baseline, StartHome: rec.Files.StartHome, Latest: from.Workspace, Commit: rec.Files.Commit}
-			})
-			return nil
+			return err
 		})
 		if err != nil {
 			return err
 		}
-		h, err := child.probe(ctx)
-		if err == nil {
-			err = child.admit(ctx)
-		}
-		if err != nil {
-			return err
-		}
 		child.emit(api.EventNotice, "forked from session %s", s.id)
-		b, err := child.startWith(ctx, h, api.PhaseAgent, from)
-		if err != nil {
-			return err
-		}
-		return child.beginAgent(ctx, b)
+		return child.startCopy(ctx, from)
 	})
 }
 

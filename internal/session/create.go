@@ -24,6 +24,13 @@ type CreateOptions struct {
 	// Progress hears events, status lines and setup's output, one at a time, and
 	// never after Create returns. It must not keep Output.
 	Progress func(api.Progress)
+
+	// Term, of which Length and Then count, begins when the session is ready.
+	Term  Term
+	Notes Notes
+	// Amend adjusts the checked plan, and Snapshot names the files to start from. Only Create reads them.
+	Amend    func(*plan.Plan) error
+	Snapshot string
 }
 
 // Create makes a session and takes it to its agent phase. If setup fails, the
@@ -31,10 +38,16 @@ type CreateOptions struct {
 // After any other failure nothing is left.
 func (m *Manager) Create(ctx context.Context, caller plan.Caller, request api.CreateRequest, options CreateOptions) (*Session, error) {
 	order, err := m.planner.Plan(caller, request)
+	if err == nil && options.Amend != nil {
+		err = options.Amend(&order.Plan)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return m.create(ctx, caller.User, order, options, func(ctx context.Context, s *Session) error {
+		if options.Snapshot != "" {
+			return s.startFromSnapshot(ctx, options.Snapshot)
+		}
 		return s.provision(ctx, &order.Secrets)
 	})
 }
@@ -45,7 +58,7 @@ func (m *Manager) create(ctx context.Context, owner string, order plan.Order, op
 		ID: store.NewID(), Owner: owner, Name: order.Name, RequestKey: options.IdempotencyKey,
 		State: api.StateProvisioning, CreatedAt: time.Now(),
 	})
-	s.rec = record{Plan: order.Plan, Labels: order.Labels, Retention: order.Retention, UsedAt: s.created}
+	s.rec = record{Plan: order.Plan, Labels: order.Labels, Retention: order.Retention, UsedAt: s.created, Term: options.Term, Notes: options.Notes}
 	s.network, s.traffic.log = network{credentials: order.Secrets.Credentials, setupSecrets: order.Secrets.Values()}, new(gateway.Log)
 	if s.requestKey != "" {
 		s.rec.Digest = digest(order)

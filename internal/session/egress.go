@@ -147,12 +147,24 @@ func (s *Session) SupplyCredentials(ctx context.Context, values map[string]strin
 
 // ChangeEgress changes what the agent phase may reach, at once and for good. It never wakes the session.
 func (s *Session) ChangeEgress(ctx context.Context, caller plan.Caller, change api.EgressChange) error {
+	return s.changeRules(ctx, func(p *plan.Plan) (err error) {
+		p.Agent.Allow, p.Deny, err = s.m.planner.ChangeRules(caller, p, change)
+		return err
+	})
+}
+
+// SetReach is ChangeEgress for a caller who states all the rules anew.
+func (s *Session) SetReach(ctx context.Context, caller plan.Caller, reach plan.Reach) error {
+	return s.changeRules(ctx, func(p *plan.Plan) error { return s.m.planner.SetReach(caller, p, reach) })
+}
+
+func (s *Session) changeRules(ctx context.Context, change func(*plan.Plan) error) error {
 	return s.locked(ctx, func(ctx context.Context) error {
 		_, rec := s.view()
-		allow, deny, err := s.m.planner.ChangeRules(caller, &rec.Plan, change)
-		if err != nil {
+		if err := change(&rec.Plan); err != nil {
 			return err
 		}
+		allow, deny := rec.Plan.Agent.Allow, rec.Plan.Deny
 		s.update(func() { s.rec.Plan.Agent.Allow, s.rec.Plan.Deny = allow, deny })
 		s.emit(api.EventEgressChanged, "allow %q, deny %q", ruleTexts(allow), ruleTexts(deny))
 		return errors.Join(s.applyPolicy(ctx), s.save(ctx))

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 )
 
 // HelperTag starts the tag of a process that a higher layer keeps in the sandbox, such
@@ -38,17 +39,35 @@ func (n Note[T]) Get(s *Session) (value T, err error) {
 	return value, nil
 }
 
+// Notes holds a session's notes.
+type Notes map[string]json.RawMessage
+
+// Of returns notes that hold just this value, for a new session.
+func (n Note[T]) Of(value T) (Notes, error) {
+	encoded, err := json.Marshal(value)
+	return Notes{string(n): encoded}, err
+}
+
 // Set replaces the session's note, and returns once that is durable.
 func (n Note[T]) Set(ctx context.Context, s *Session, value T) error {
-	encoded, err := json.Marshal(value)
+	changed, err := n.Of(value)
 	if err != nil {
 		return err
 	}
 	s.update(func() {
-		notes := map[string]json.RawMessage{}
+		notes := Notes{}
 		maps.Copy(notes, s.rec.Notes)
-		notes[string(n)] = encoded
+		maps.Copy(notes, changed)
 		s.rec.Notes = notes
 	})
 	return s.save(ctx)
+}
+
+// Noted returns the sessions, of every owner, that have the note.
+func (n Note[T]) Noted(m *Manager) []*Session {
+	return slices.DeleteFunc(m.all(), func(s *Session) bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.rec.Notes[string(n)] == nil
+	})
 }

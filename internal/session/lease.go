@@ -110,7 +110,7 @@ func (s *Session) reschedule() {
 
 // isIdle needs s.mu held. A transient session's commands run only for its client.
 func (s *Session) isIdle() bool {
-	return s.box != nil && s.clients == 0 && (s.commands == 0 || s.rec.Retention.Transient)
+	return s.box != nil && !s.rec.Term.running() && s.clients == 0 && (s.commands == 0 || s.rec.Retention.Transient)
 }
 
 // idleDeadline needs s.mu held.

@@ -94,6 +94,9 @@ func Open(ctx context.Context, o Options) (*Manager, error) {
 			}
 		}
 	}
+	for _, s := range m.all() {
+		s.update(func() { s.awaitTerm(0) })
+	}
 	return m, nil
 }
 

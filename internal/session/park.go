@@ -107,34 +107,34 @@ func (s *Session) failCleanup(ctx context.Context, cause error) error {
 }
 
 // Freeze suspends the session with its processes in memory. The next use thaws it.
-func (s *Session) Freeze(ctx context.Context) error {
-	return s.locked(ctx, func(ctx context.Context) error {
-		if state, _ := s.view(); state == api.StateFrozen {
-			return nil
-		}
-		h, err := s.probe(ctx)
-		if err != nil {
-			return err
-		}
-		freezer, ok := h.Provider.(provider.Freezer)
-		if !ok || !h.Freeze {
-			return fault.New(fault.Unsupported, "this session's provider cannot freeze a sandbox here").Fix("park it, which keeps its files only")
-		}
-		b, err := s.wake(ctx)
-		if err != nil {
-			return err
-		}
-		if err := freezer.Freeze(ctx, b.Name); err != nil {
-			return err
-		}
-		s.takeBox()
-		s.emit(api.EventFrozen, "")
-		s.update(func() {
-			s.moveTo(api.StateFrozen, "")
-			s.rec.UsedAt = time.Now()
-		})
-		b.disconnect()
-		s.releaseSlot()
-		return s.save(ctx)
+func (s *Session) Freeze(ctx context.Context) error { return s.locked(ctx, s.freeze) }
+
+func (s *Session) freeze(ctx context.Context) error {
+	if state, _ := s.view(); state == api.StateFrozen {
+		return nil
+	}
+	h, err := s.probe(ctx)
+	if err != nil {
+		return err
+	}
+	freezer, ok := h.Provider.(provider.Freezer)
+	if !ok || !h.Freeze {
+		return fault.New(fault.Unsupported, "this session's provider cannot freeze a sandbox here").Fix("park it, which keeps its files only")
+	}
+	b, err := s.wake(ctx)
+	if err != nil {
+		return err
+	}
+	if err := freezer.Freeze(ctx, b.Name); err != nil {
+		return err
+	}
+	s.takeBox()
+	s.emit(api.EventFrozen, "")
+	s.update(func() {
+		s.moveTo(api.StateFrozen, "")
+		s.rec.UsedAt = time.Now()
 	})
+	b.disconnect()
+	s.releaseSlot()
+	return s.save(ctx)
 }

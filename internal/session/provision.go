@@ -109,6 +109,9 @@ func (s *Session) beginAgent(ctx context.Context, b *box) error {
 	}
 	s.emit(api.EventAgentStarted, "")
 	s.timed(api.StageAcquireTotal, "", s.created)
+	if term := s.Term(); term.running() {
+		s.beginTerm(term.Length.Std())
+	}
 	return s.publish(ctx, b)
 }
 
@@ -163,7 +166,10 @@ func (s *Session) resolveImage(ctx context.Context, h host) error {
 	if (rec.Plan.Setup.Root || rec.Plan.Agent.Root) && image.NoRoot != "" {
 		return fault.New(fault.Unsupported, "the image %s cannot offer root here: %s", rec.Plan.Image, image.NoRoot)
 	}
-	s.update(func() { s.rec.Image = image })
+	s.update(func() {
+		s.rec.Image = image
+		s.takeRootIfOffered()
+	})
 	return nil
 }
 

@@ -29,7 +29,8 @@ type record struct {
 	Exported exported       `json:"exported,omitzero"`
 	Files    files          `json:"files,omitzero"`
 
-	Notes map[string]json.RawMessage `json:"notes,omitempty"` // see Note
+	Term  Term  `json:"term,omitzero"`
+	Notes Notes `json:"notes,omitempty"`
 
 	Spend []api.ModelUsage `json:"spend,omitempty"`
 
@@ -107,6 +108,7 @@ func (s *Session) erase(ctx context.Context) error {
 func (s *Session) forget() {
 	s.update(func() {
 		s.removed = true
+		s.awaitTerm(0)
 		s.announce()
 		s.reschedule()
 	})

@@ -66,7 +66,7 @@ func (s *Session) expire(ctx context.Context) error {
 // evictable reports whether the disk cap may take a session: nothing of a user's would be lost.
 func (s *Session) evictable() bool {
 	state, rec := s.view()
-	return state == api.StateParked && !rec.Retention.Pinned && !rec.Files.Stale && !rec.Files.Changed
+	return state == api.StateParked && rec.Term.Then == "" && !rec.Retention.Pinned && !rec.Files.Stale && !rec.Files.Changed
 }
 
 // overDiskCap returns the sessions to remove, longest unused first, to get under the disk cap.

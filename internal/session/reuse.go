@@ -26,12 +26,18 @@ type reuse struct {
 	spares  []*spare
 	setups  map[string]cachedSetup   // by the id of their key
 	running map[string]chan struct{} // setups under way; closed when they end
+
+	snapshots    map[string]Snapshot
+	snapshotting sync.Mutex // keeps their commits in order; taken before mu
 }
 
 // loadReusables takes the spares out of the store, and saveSpares puts them back.
 // After a crash the store therefore names none, which a session might have taken.
 func (m *Manager) loadReusables(ctx context.Context) error {
 	m.reuse.setups, m.reuse.running = map[string]cachedSetup{}, map[string]chan struct{}{}
+	if err := m.loadSnapshots(ctx); err != nil {
+		return err
+	}
 	setups, err := storedSetups.All(ctx, m.db)
 	if err != nil {
 		return err
@@ -73,7 +79,7 @@ func (m *Manager) saveSpares(ctx context.Context) error {
 	})
 }
 
-// kept returns the names of the resources that spares and cached setups hold. r.mu is held.
+// kept returns the names of the resources that spares, cached setups and snapshots hold. r.mu is held.
 func (r *reuse) kept() map[string]bool {
 	names := map[string]bool{}
 	for _, s := range r.spares {
@@ -81,6 +87,9 @@ func (r *reuse) kept() map[string]bool {
 	}
 	for _, setup := range r.setups {
 		names[setup.Layer] = true
+	}
+	for _, snapshot := range r.snapshots {
+		names[snapshot.Origin.Layer] = true
 	}
 	return names
 }
@@ -109,6 +118,10 @@ func (m *Manager) CollectContent(ctx context.Context) (int64, error) {
 	m.reuse.mu.Lock()
 	for _, setup := range m.reuse.setups {
 		roots[setup.Key.Owner] = append(roots[setup.Key.Owner], setup.Given, setup.Files.Workspace, setup.Files.Home)
+	}
+	for _, snapshot := range m.reuse.snapshots {
+		from, rec := snapshot.Origin.From, record{Files: snapshot.Origin.Files}
+		roots[snapshot.Owner] = append(append(roots[snapshot.Owner], from.Workspace, from.Home), rec.trees()...)
 	}
 	m.reuse.mu.Unlock()
 	for _, s := range m.all() {

@@ -44,6 +44,7 @@ type Session struct {
 	commands  int // commands known to be running
 	abandoned bool
 	idle      *time.Timer
+	termTimer *time.Timer
 }
 
 // ID returns the session's identifier: lower-case letters and digits.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/boot"
+	"github.com/airlock-run/airlock/internal/guest/wire"
 	"github.com/airlock-run/airlock/internal/provider/native/baselayer"
 	"github.com/airlock-run/airlock/internal/provider/rootfs"
 )
@@ -67,6 +68,9 @@ func (l *launch) planMounts() error {
 	}
 	for _, mount := range l.mounts {
 		l.remaps[l.bind(mount.source, mount.target, true)] = mount.owner
+	}
+	if l.spec.Root && !l.spec.Commit {
+		l.bind(l.guest.path, wire.SudoPath, true)
 	}
 	for name, dir := range l.group.Layout() {
 		l.boot.Cgroups = append(l.boot.Cgroups, boot.Bind{Tree: l.tree(dir, true), Target: name})
