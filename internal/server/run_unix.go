@@ -13,6 +13,7 @@ import (
 
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/daemon"
+	"github.com/airlock-run/airlock/internal/e2bapi"
 	"github.com/airlock-run/airlock/internal/fault"
 )
 
@@ -67,9 +68,9 @@ func Run(ctx context.Context, options Options) (err error) {
 	calls, cancelCalls := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancelCalls(nil)
 	failed := make(chan error, 2)
-	servers := []*http.Server{s.serveOn(context.WithValue(calls, privateKey{}, true), private, failed)}
+	servers := []*http.Server{s.serveOn(context.WithValue(calls, privateKey{}, true), private, s.mux, failed)}
 	if public != nil {
-		servers = append(servers, s.serveOn(calls, public, failed))
+		servers = append(servers, s.serveOn(calls, public, e2bapi.New(s.service, s.tokens, e2bHost{s}).Before(s.mux), failed))
 	}
 	defer s.drain(servers, cancelCalls)
 	if err := options.Claim.Publish(); err != nil {
@@ -101,9 +102,9 @@ func listen(settings config.Config, log *slog.Logger) (_ net.Listener, url strin
 	return listener, "http://" + listener.Addr().String(), nil
 }
 
-func (s *Server) serveOn(base context.Context, listener net.Listener, failed chan<- error) *http.Server {
+func (s *Server) serveOn(base context.Context, listener net.Listener, handler http.Handler, failed chan<- error) *http.Server {
 	server := &http.Server{
-		Handler:           s.mux,
+		Handler:           handler,
 		BaseContext:       func(net.Listener) context.Context { return base },
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,

@@ -1,0 +1,65 @@
+import { test } from "node:test";
+import { NotFoundError, Sandbox, TimeoutError } from "@e2b/code-interpreter";
+import { assert, create, eventually } from "./support.mjs";
+
+test("runs keep their state and report everything", async (t) => {
+  const sandbox = await create(t, { envs: { A: "sandbox" } }, Sandbox);
+  await sandbox.runCode("import os, sys; x = 20");
+  const heard = [];
+  const callbacks = Object.fromEntries(["onStdout", "onStderr", "onResult", "onError"].map((name) => [name, () => heard.push(name)]));
+  const run = await sandbox.runCode("print('é世😀', os.getcwd(), os.environ['A'], os.environ['B']); print('oh', file=sys.stderr); x + 1", { envs: { B: "run" }, ...callbacks });
+  assert.deepEqual([run.text, run.logs, run.executionCount], ["21", { stdout: ["é世😀 /home/user sandbox run\n"], stderr: ["oh\n"] }, 2]);
+  const { error } = await sandbox.runCode("1/0", callbacks);
+  assert.deepEqual([error.name, error.value, error.traceback.includes("1/0")], ["ZeroDivisionError", "division by zero", true]);
+  assert.deepEqual(heard.sort(), ["onError", "onResult", "onStderr", "onStdout"]);
+  assert.equal((await sandbox.runCode("'世' * 200_000")).text, "世".repeat(200_000));
+  assert.deepEqual((await sandbox.runCode("{'a': [1]}")).results[0].json, { a: [1] });
+
+  await sandbox.runCode("const y = await Promise.resolve(2)", { language: "js" });
+  assert.equal((await sandbox.runCode("y * 2", { language: "javascript" })).text, "4");
+  assert.deepEqual((await sandbox.runCode("echo $A", { language: "bash" })).logs.stdout, ["sandbox\n"]);
+  await assert.rejects(sandbox.runCode("1", { language: "r" }), /no language/);
+});
+
+test("rich results", async (t) => {
+  const sandbox = await create(t, {}, Sandbox);
+  const { results, error } = await sandbox.runCode("import matplotlib.pyplot as plt, pandas\nplt.plot([1, 2])\nplt.show()\npandas.DataFrame({'a': [1, 2]})");
+  assert.ifError(error);
+  assert.equal(Buffer.from(results[0].png, "base64").toString("latin1", 1, 4), "PNG");
+  assert.deepEqual([results[0].isMainResult, results[1].isMainResult, results[1].data], [false, true, { a: [1, 2] }]);
+  assert.match(results[1].html, /<table/);
+});
+
+test("contexts", async (t) => {
+  const sandbox = await create(t, {}, Sandbox);
+  const context = await sandbox.createCodeContext({ cwd: "/tmp" });
+  assert.deepEqual((await sandbox.listCodeContexts()).map(({ language, cwd }) => language + cwd), ["python/home/user", "javascript/home/user", "python/tmp"]);
+  assert.equal((await sandbox.runCode("import os; x = 1; os.getcwd()", { context })).text, "/tmp");
+  assert.equal((await sandbox.runCode("x")).error.name, "NameError");
+  assert.equal((await sandbox.runCode("x", { context: (await sandbox.listCodeContexts())[2] })).text, "1");
+  await sandbox.restartCodeContext(context);
+  assert.equal((await sandbox.runCode("x", { context })).error.name, "NameError");
+  await sandbox.removeCodeContext(context.id);
+  for (const call of [() => sandbox.runCode("1", { context }), () => sandbox.removeCodeContext(context), () => sandbox.restartCodeContext(context)]) {
+    await assert.rejects(call, NotFoundError);
+  }
+  assert.deepEqual(await sandbox.commands.list(), []);
+});
+
+test("state survives a timeout and a pause, or its loss is told", async (t) => {
+  const sandbox = await create(t, {}, Sandbox);
+  await sandbox.runCode("x = 1");
+  await assert.rejects(sandbox.runCode("while True: pass", { timeoutMs: 300 }), TimeoutError);
+  await sandbox.pause();
+  await sandbox.connect();
+  assert.deepEqual((await sandbox.runCode("print(x)")).logs, { stdout: ["1\n"], stderr: [] });
+  await sandbox.pause({ mode: "filesystem" });
+  await sandbox.connect();
+  assert.match((await sandbox.runCode("1")).logs.stderr[0], /restarted, state lost/);
+
+  let begun = false;
+  const doomed = assert.rejects(sandbox.runCode("import time; print(); time.sleep(600)", { onStdout: () => (begun = true) }), /killed/);
+  await eventually(() => begun);
+  await sandbox.kill();
+  await doomed;
+});

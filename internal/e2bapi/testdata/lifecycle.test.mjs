@@ -1,0 +1,164 @@
+import { test } from "node:test";
+import * as e2b from "e2b";
+import { all, assert, create, eventually, sh } from "./support.mjs";
+
+const { Sandbox } = e2b;
+const secondsLeft = async (sandbox) => ((await sandbox.getInfo()).endAt - Date.now()) / 1000;
+const state = async (sandbox) => (await sandbox.getInfo()).state;
+
+test("create, info, connect and kill", async (t) => {
+  const sandbox = await create(t, { metadata: { job: "7" }, envs: { A: "b c" }, timeoutMs: 600_000 });
+  const info = await sandbox.getInfo();
+  assert.partialDeepStrictEqual(info, { templateId: "base", state: "running", metadata: { job: "7" }, cpuCount: 2, memoryMB: 4096, lifecycle: { onTimeout: "kill", autoResume: false } });
+  assert.deepEqual(await Sandbox.getFullInfo(sandbox.sandboxId), info);
+  assert.equal(await sh(await Sandbox.connect(sandbox.sandboxId), "echo $A"), "b c");
+  assert(await sandbox.isRunning());
+
+  const running = await sandbox.commands.run("sleep 600", { background: true });
+  assert.equal(await sandbox.kill(), true);
+  await assert.rejects(running.wait(), e2b.SandboxNotRunningError);
+  assert.equal(await sandbox.isRunning(), false);
+  assert.equal(await Sandbox.kill(sandbox.sandboxId), false);
+  await assert.rejects(sandbox.commands.run("true"), e2b.SandboxNotRunningError);
+  await assert.rejects(sandbox.files.read("x"), e2b.SandboxNotRunningError);
+  for (const call of ["getInfo", "connect", "pause", "getMetrics", "createSnapshot", "fork"]) await assert.rejects(sandbox[call](), e2b.SandboxNotFoundError, call);
+});
+
+test("an idempotency key gives the same sandbox", async (t) => {
+  const [first, second] = await Promise.all([1, 2].map(() => create(t, { idempotencyKey: "once" })));
+  assert.equal(first.sandboxId, second.sandboxId);
+});
+
+test("a timeout moves either way, and connect only extends it", async (t) => {
+  const sandbox = await create(t);
+  await Sandbox.setTimeout(sandbox.sandboxId, 3_600_000);
+  await sandbox.connect({ timeoutMs: 100_000 });
+  assert((await secondsLeft(sandbox)) > 3000);
+  await sandbox.setTimeout(100_000);
+  assert((await secondsLeft(sandbox)) <= 100);
+  await sandbox.connect({ timeoutMs: 1_000_000 });
+  assert((await secondsLeft(sandbox)) > 900);
+  await assert.rejects(sandbox.setTimeout(1e9), /max_timeout/);
+  await sandbox.setTimeout(1);
+  await eventually(async () => !(await sandbox.isRunning()));
+});
+
+test("pause keeps processes, files and tokens", async (t) => {
+  const sandbox = await create(t);
+  const cat = await sandbox.commands.run("cat", { background: true, stdin: true });
+  await sandbox.files.write("/tmp/kept", "yes");
+  assert.equal(await sandbox.pause(), true);
+  await assert.rejects(cat.wait(), e2b.SandboxNotRunningError);
+  assert.deepEqual([await sandbox.isRunning(), await state(sandbox), await Sandbox.betaPause(sandbox.sandboxId)], [false, "paused", false]);
+  await assert.rejects(sandbox.commands.run("true"), e2b.SandboxNotRunningError);
+  await assert.rejects(sandbox.setTimeout(1000), e2b.SandboxNotFoundError);
+
+  await Sandbox.connect(sandbox.sandboxId);
+  const again = await sandbox.commands.connect(cat.pid);
+  await again.sendStdin(await sandbox.files.read("/tmp/kept"));
+  await again.closeStdin();
+  assert.equal((await again.wait()).stdout, "yes");
+  assert.equal(await sandbox.betaPause({ mode: "full" }), true);
+  assert.equal(await sandbox.kill(), true);
+});
+
+test("without memory, a pause keeps only files", async (t) => {
+  const sandbox = await create(t);
+  for (const [pause, resume] of [[{ mode: "filesystem" }, {}], [{}, { onResume: "reboot" }]]) {
+    await sh(sandbox, "echo line >>log");
+    await (await sandbox.commands.run("sleep 600", { background: true })).disconnect();
+    await sandbox.pause(pause);
+    await sandbox.connect(resume);
+    assert.deepEqual(await sandbox.commands.list(), []);
+  }
+  assert.equal(await sandbox.files.read("log"), "line\nline\n");
+});
+
+test("auto-pause and auto-resume", async (t) => {
+  const sandbox = await create(t, { lifecycle: { onTimeout: "pause", autoResume: true } });
+  const sleeper = await sandbox.commands.run("sleep 600", { background: true });
+  await sleeper.disconnect();
+  await sandbox.setTimeout(0);
+  await eventually(async () => (await state(sandbox)) === "paused");
+  assert.equal(await sh(sandbox, `kill -0 ${sleeper.pid} && echo alive`), "alive");
+  assert.equal(await state(sandbox), "running");
+});
+
+test("list filters and pages", async (t) => {
+  const odd = { "a b&c=%é": "x+y/%20 z" };
+  const made = [];
+  for (const [template, metadata] of [["base", odd], ["small", {}], ["base", {}]]) made.push(await create(t, { template, metadata }));
+  const [a, b, c] = made.map((sandbox) => sandbox.sandboxId);
+  await made[1].pause();
+  const ids = async (options) => (await all(Sandbox.list(options))).map((info) => info.sandboxId);
+  assert.deepEqual(await ids({ limit: 2 }), [c, b, a]);
+  assert.deepEqual(await ids({ limit: 1, order: "asc" }), [a, b, c]);
+  assert.deepEqual(await ids({ query: { metadata: odd } }), [a]);
+  assert.deepEqual(await ids({ query: { state: ["paused"] } }), [b]);
+  assert.deepEqual(await ids({ query: { state: ["running", "paused"], template: "base" } }), [c, a]);
+  assert.deepEqual(await ids({ query: { startedAfter: (await made[1].getInfo()).startedAt } }), [c, b]);
+});
+
+test("metrics", async (t) => {
+  const sandbox = await create(t);
+  await sandbox.files.write("big", new Uint8Array(8 << 20).buffer);
+  const [sample] = await sandbox.getMetrics();
+  assert(sample.memUsed > 0 && sample.cpuUsedPct > 0 && sample.diskUsed >= 8 << 20, JSON.stringify(sample));
+  assert.partialDeepStrictEqual(sample, { cpuCount: 2, memTotal: 4 * 2 ** 30, diskTotal: 10 * 2 ** 30 });
+  assert.deepEqual(await Sandbox.getMetrics(sandbox.sandboxId, { start: new Date(0), end: new Date(1e6) }), []);
+});
+
+test("snapshots outlive their sandbox, and copies are independent", async (t) => {
+  const source = await create(t, { envs: { A: "kept" } });
+  await source.files.write("note", "first");
+  const plain = await source.createSnapshot();
+  await source.files.write("note", "second");
+  const named = await Sandbox.createSnapshot(source.sandboxId, { name: "ready", mode: "filesystem" });
+  await assert.rejects(source.createSnapshot({ mode: "full" }), /memory/);
+  assert.deepEqual(await all(source.listSnapshots({ limit: 1 })), [named, plain]);
+  assert.deepEqual(await all(Sandbox.listSnapshots({ name: "ready" })), [named]);
+  await source.kill();
+
+  const [one, two] = await Promise.all([plain.snapshotId, "ready"].map((template) => create(t, { template })));
+  assert.equal(await sh(one, "echo $A $(cat note) $(sudo id -u); echo changed >note"), "kept first 0");
+  assert.deepEqual([await Sandbox.deleteSnapshot(named.snapshotId), await Sandbox.deleteSnapshot(named.snapshotId)], [true, false]);
+  assert.equal(await two.files.read("note"), "second");
+  await assert.rejects(Sandbox.create("ready"), /not found/);
+});
+
+test("fork", async (t) => {
+  const source = await create(t, { metadata: { job: "7" } });
+  await source.files.write("note", "shared");
+  const forks = [...(await source.fork({ count: 2, timeoutMs: 120_000 })), ...(await Sandbox.fork(source.sandboxId, { timeoutMs: 120_000 }))];
+  assert.equal(forks.length, 3);
+  for (const fork of forks) {
+    assert.equal(await sh(fork, "cat note; echo own >note"), "shared");
+    assert.deepEqual((await fork.getInfo()).metadata, { job: "7" });
+    await fork.kill();
+  }
+  assert.equal(await source.files.read("note"), "shared");
+});
+
+test("what is not offered says so", async (t) => {
+  const sandbox = await create(t);
+  const { Template, Volume, Secret } = e2b;
+  for (const call of [
+    () => Template.build(Template().fromBaseImage(), "mine"),
+    () => Template.exists("mine"),
+    () => Volume.create("data"),
+    () => Volume.list(),
+    () => Secret.create("name", "value"),
+    () => Sandbox.create({ volumeMounts: { "/data": "data" } }),
+    () => Sandbox.create({ mcp: { duckduckgo: {} } }),
+    () => Sandbox.create({ iam: { tokens: { a: { audience: "b", tokenType: "JWT-SVID" } } } }),
+    () => sandbox.updateNetwork({ egressProxy: { address: "proxy.test:1080" } }),
+    () => sandbox.updateNetwork({ dnsServers: [] }),
+    () => sandbox.updateNetwork({ rules: { "a.test": [{ transform: { headers: { a: "b" } } }] } }),
+  ]) {
+    await assert.rejects(call, /Airlock does not offer/, String(call));
+  }
+  await assert.rejects(sandbox.getMcpToken(), e2b.FileNotFoundError);
+  assert.match(sandbox.getMcpUrl(), /50005-/);
+  await assert.rejects(Sandbox.create("missing"), /one of: base/);
+  await assert.rejects(Sandbox.create({ apiKey: "wrong" }), e2b.AuthenticationError);
+});

@@ -1,0 +1,28 @@
+import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
+import * as e2b from "e2b";
+
+export { assert, sleep };
+
+/** Makes a sandbox that is killed when the test ends. */
+export async function create(t, options = {}, Sandbox = e2b.Sandbox) {
+  const sandbox = await Sandbox.create(options);
+  t.after(() => sandbox.kill());
+  return sandbox;
+}
+
+export async function sh(sandbox, command, options) {
+  return (await sandbox.commands.run(command, options)).stdout.trimEnd();
+}
+
+export async function eventually(condition) {
+  for (const deadline = Date.now() + 60_000; !(await condition()); await sleep(20)) {
+    assert(Date.now() < deadline, `waited a minute for ${condition}`);
+  }
+}
+
+export async function all(paginator) {
+  const items = [];
+  while (paginator.hasNext) items.push(...(await paginator.nextItems()));
+  return items;
+}
