@@ -47,7 +47,7 @@ func measureIdle(r *rig) {
 		ids[i] = in.create(api.CreateRequest{})
 		in.exec(ids[i], "true")
 	}
-	time.Sleep(2 * time.Second)
+	time.Sleep(3 * time.Second) // the spare has gone by then
 
 	server := in.serverPid()
 	guests := children(server)

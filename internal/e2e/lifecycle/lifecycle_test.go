@@ -208,10 +208,8 @@ func TestAKilledSandboxIsReportedAndReplaced(t *testing.T) {
 	}
 
 	h.OK("park", id)
-	for _, dir := range nativeDirs(h, "sandboxes") {
-		if err := os.Rename(dir, h.Path("taken")); err != nil {
-			t.Fatal(err)
-		}
+	if err := os.Rename(filepath.Join(h.Dir, "native", "sandboxes", status(h, id).Sandbox), h.Path("taken")); err != nil {
+		t.Fatal(err)
 	}
 	if h.Shell(id, "cat file") != "kept" || countEvents(t, h, id, api.EventReconnectFailed) != 1 {
 		t.Error(h.OK("events", id))
