@@ -2,6 +2,7 @@ package docker
 
 import (
 	"fmt"
+	"path"
 
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/mount"
@@ -59,6 +60,9 @@ func (p *Provider) describe(e *engine, spec provider.Spec, image string, guest g
 	}
 	if spec.Root {
 		config.User, host.CapAdd = "0:0", rootCapabilities
+	}
+	if e.podman {
+		host.SecurityOpt = append(host.SecurityOpt, "seccomp="+path.Join(guest.path, seccompFile))
 	}
 	e.addNetworkFiles(config, host, guest)
 	return client.ContainerCreateOptions{Name: spec.Name, Config: config, HostConfig: host}

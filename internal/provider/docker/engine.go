@@ -64,7 +64,7 @@ func (p *Provider) learn(ctx context.Context) (*engine, error) {
 	if err := e.check(); err != nil {
 		return nil, err
 	}
-	if e.guest.name, _, err = p.readGuest(e); err != nil {
+	if e.guest.name, _, err = p.guestFiles(e); err != nil {
 		return nil, err
 	}
 	p.mu.Lock()
@@ -113,13 +113,14 @@ func (p *Provider) Capabilities(ctx context.Context) (provider.Capabilities, err
 	if err != nil {
 		return provider.Capabilities{}, err
 	}
-	isolation := "a container with no network or capabilities, under seccomp, on the host's kernel"
+	isolation, mechanism := "a container with no network or capabilities, under seccomp, on the host's kernel", "the engine's cgroups"
 	if e.ownKernel {
 		isolation = "a container with no network or capabilities, on a kernel of its own"
+		mechanism += ", around that kernel: reaching a limit may stop the whole sandbox"
 	}
 	limit := func(name api.ControlName, offered bool) api.Control {
 		if offered {
-			return api.Control{Name: name, State: api.Enforced, Detail: "the engine's cgroups"}
+			return api.Control{Name: name, State: api.Enforced, Detail: mechanism}
 		}
 		return api.Control{
 			Name: name, State: api.Absent, Detail: "the engine lacks that cgroup controller",

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	guestDir  = "/.airlock"
-	guestPath = guestDir + "/airlock-guest"
+	guestDir    = "/.airlock"
+	seccompFile = "seccomp.json"
+	guestPath   = guestDir + "/airlock-guest"
 )
 
 var elfMachines = map[string]elf.Machine{
@@ -28,11 +29,12 @@ var elfMachines = map[string]elf.Machine{
 // guestVolume brings the guest into containers, on any engine. Unlike a copy in the
 // image, it cannot be changed by a sandbox's root, and follows upgrades of the server.
 type guestVolume struct {
-	name string // ends in the hash of the guest
+	name string // ends in the hash of its files
 	path string // on the engine's host; empty until the volume is known to be filled. Guarded by Provider.installing
 }
 
-func (p *Provider) readGuest(e *engine) (name string, content []byte, _ error) {
+// guestFiles returns the name and the content of the guest's volume.
+func (p *Provider) guestFiles(e *engine) (string, io.Reader, error) {
 	file, program, err := rootfs.OpenGuest(p.options.Guest)
 	if err != nil {
 		return "", nil, err
@@ -42,8 +44,29 @@ func (p *Provider) readGuest(e *engine) (name string, content []byte, _ error) {
 		return "", nil, fault.New(fault.Unsupported, "%s is not built for the engine's linux/%s", p.options.Guest, e.architecture).
 			Fix("set docker.guest to an airlock-guest that is")
 	}
-	content, err = io.ReadAll(file)
-	return fmt.Sprintf("%sguest-%.6x", p.prefix, sha256.Sum256(content)), content, err
+	content, err := io.ReadAll(file)
+	if err != nil {
+		return "", nil, err
+	}
+	files := &archive{}
+	files.file("hosts", 0o644, []byte(rootfs.Hosts))
+	files.file("resolv.conf", 0o644, []byte(rootfs.ResolvConf))
+	if e.podman {
+		profile, err := dockersSeccomp()
+		if err != nil {
+			return "", nil, err
+		}
+		files.file(seccompFile, 0o644, profile)
+	}
+	// Whoever runs a file that they cannot read is non-dumpable from the start, so a
+	// workload cannot catch the relay before it shields itself. gVisor runs no such file.
+	mode := int64(0o111)
+	if e.ownKernel {
+		mode = 0o555
+	}
+	files.file("program", mode, content)
+	files.symlink("airlock-guest", "program") // last, so that an interrupted copy cannot be run
+	return fmt.Sprintf("%sguest-%.6x", p.prefix, sha256.Sum256(files.buffer.Bytes())), files.reader(), nil
 }
 
 // installGuest returns the guest's volume, which it fills through a container of
@@ -64,7 +87,7 @@ func (p *Provider) installGuest(ctx context.Context, e *engine, image string, re
 }
 
 func (p *Provider) fillGuestVolume(ctx context.Context, e *engine, image string) error {
-	name, program, err := p.readGuest(e)
+	name, files, err := p.guestFiles(e)
 	if err != nil {
 		return err
 	}
@@ -79,15 +102,8 @@ func (p *Provider) fillGuestVolume(ctx context.Context, e *engine, image string)
 	if err != nil {
 		return err
 	}
-	var files archive
-	files.file("hosts", 0o644, []byte(rootfs.Hosts))
-	files.file("resolv.conf", 0o644, []byte(rootfs.ResolvConf))
-	// Whoever runs a file that they cannot read is non-dumpable from the start, so a
-	// workload cannot catch the relay before it shields itself.
-	files.file("program", 0o111, program)
-	files.symlink("airlock-guest", "program") // last, so that an interrupted copy cannot be run
 	err = p.withHelper(ctx, image, []mount.Mount{volumeMount(name, guestDir, true)}, func(id string) error {
-		return p.copyIn(ctx, id, guestDir, files.reader())
+		return p.copyIn(ctx, id, guestDir, files)
 	})
 	if err == nil {
 		e.guest = guestVolume{name: name, path: created.Volume.Mountpoint}

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/mount"
@@ -64,7 +63,7 @@ func (a *archive) add(header tar.Header, content []byte) {
 	if a.writer == nil {
 		a.writer = tar.NewWriter(&a.buffer)
 	}
-	header.Size, header.ModTime = int64(len(content)), time.Now()
+	header.Size = int64(len(content))
 	_ = a.writer.WriteHeader(&header) // a buffer takes any valid entry
 	_, _ = a.writer.Write(content)
 }

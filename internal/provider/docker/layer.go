@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/jsonstream"
 	"github.com/moby/moby/client"
 
@@ -134,8 +135,11 @@ func labelChanges(labels map[string]string) (changes []string) {
 	return changes
 }
 
-func (p *Provider) commit(ctx context.Context, container, tag string, labels map[string]string) error {
-	_, err := p.client.ContainerCommit(ctx, container, client.ContainerCommitOptions{Reference: tag, Changes: labelChanges(labels), NoPause: true})
+func (p *Provider) commit(ctx context.Context, id, tag string, labels map[string]string) error {
+	_, err := p.client.ContainerCommit(ctx, id, client.ContainerCommitOptions{
+		Reference: tag, Changes: labelChanges(labels), NoPause: true,
+		Config: &container.Config{}, // Podman wants a body
+	})
 	return err
 }
 

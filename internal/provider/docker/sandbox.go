@@ -137,16 +137,22 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (net.Conn, e
 	if err != nil {
 		return nil, err
 	}
+	e, err := p.learn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	open := p.relay
+	switch state := runState(found.State.Status); {
+	case state == provider.Frozen:
+		err = p.Thaw(ctx, spec.Name)
+	case state == provider.Stopped && e.podman: // its late cleanup of the last run would cut an attachment made before the start
+		_, err = p.client.ContainerStart(ctx, found.ID, client.ContainerStartOptions{})
+	case state == provider.Stopped:
+		open = p.start
+	}
 	var conn net.Conn
-	switch runState(found.State.Status) {
-	case provider.Stopped:
-		conn, err = p.start(ctx, found.ID)
-	case provider.Frozen:
-		if err = p.Thaw(ctx, spec.Name); err == nil {
-			conn, err = p.relay(ctx, found.ID)
-		}
-	default:
-		conn, err = p.relay(ctx, found.ID)
+	if err == nil {
+		conn, err = open(ctx, found.ID)
 	}
 	return conn, p.explain(err, "connect to sandbox %s", spec.Name)
 }

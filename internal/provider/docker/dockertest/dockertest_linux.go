@@ -3,6 +3,7 @@
 package dockertest
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -32,7 +33,7 @@ const RemapUsers = "--userns-remap=nobody:nogroup"
 const script = `set -e
 mount -t proc proc /proc
 mount -t tmpfs tmpfs /run
-if [ -d /etc/docker ]; then mount -t tmpfs tmpfs /etc/docker; fi
+for dir in /dev/shm /etc/docker /var/lib/containers; do if [ -d $dir ]; then mount -t tmpfs tmpfs $dir; fi; done
 printf 'nobody:1900000000:65536\nnogroup:1900000000:65536\n' >/run/subids
 mount --bind /run/subids /etc/subuid
 mount --bind /run/subids /etc/subgid
@@ -45,21 +46,47 @@ type Engine struct {
 	Host   string // a value for DOCKER_HOST
 	Client *client.Client
 
-	dir, cgroup string
-	cmd         *exec.Cmd
-	exited      chan struct{}
+	dir, cgroup  string
+	sharedCgroup string // a name that the engine does not let us choose; Stop removes what is empty of it
+	cmd          *exec.Cmd
+	exited       chan struct{}
 }
 
 // New starts an engine that lasts as long as the test.
 func New(t testing.TB, flags ...string) *Engine {
 	t.Helper()
-	testenv.Root(t)
 	testenv.Program(t, "dockerd")
+	return lasting(t, func(dir string) (*Engine, error) { return Start(dir, flags...) })
+}
+
+// NewPodman is New for Podman's Docker-compatible service.
+func NewPodman(t testing.TB) *Engine {
+	t.Helper()
+	testenv.Program(t, "podman")
+	return lasting(t, func(dir string) (*Engine, error) {
+		// Podman's own default limits need a capability that a test machine may lack.
+		settings := filepath.Join(dir, "containers.conf")
+		if err := os.WriteFile(settings, []byte("[containers]\ndefault_ulimits = [\"nofile=1024:1024\", \"nproc=4096:4096\"]\n"), 0o600); err != nil {
+			return nil, err
+		}
+		return launch(dir, func(e *Engine) []string {
+			e.sharedCgroup = "libpod_parent"
+			return []string{
+				"env", "CONTAINERS_CONF=" + settings, "podman", "--root", filepath.Join(dir, "data"), "--runtime=runc", "--cgroup-manager=cgroupfs",
+				"--events-backend=none", "system", "service", "--time=0", e.Host,
+			}
+		})
+	})
+}
+
+func lasting(t testing.TB, start func(dir string) (*Engine, error)) *Engine {
+	t.Helper()
+	testenv.Root(t)
 	dir, err := os.MkdirTemp("", "engine-") // t.TempDir is too long for a socket's path
 	if err != nil {
 		t.Fatal(err)
 	}
-	engine, err := Start(dir, flags...)
+	engine, err := start(dir)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -74,6 +101,15 @@ func New(t testing.TB, flags ...string) *Engine {
 // Start runs dockerd, with any further flags, and waits until it answers. It needs
 // root. The engine takes over dir, which must have a short path, and Stop removes it.
 func Start(dir string, flags ...string) (*Engine, error) {
+	return launch(dir, func(e *Engine) []string {
+		return append([]string{
+			"dockerd", "--host", e.Host, "--data-root", filepath.Join(dir, "data"),
+			"--bridge=none", "--iptables=false", "--ip-forward=false", "--exec-opt=native.cgroupdriver=cgroupfs", "--cgroup-parent", e.cgroup,
+		}, flags...)
+	})
+}
+
+func launch(dir string, argv func(*Engine) []string) (*Engine, error) {
 	e := &Engine{Host: "unix://" + filepath.Join(dir, "docker.sock"), dir: dir, cgroup: "airlock-engine-" + rand.Text()[:8], exited: make(chan struct{})}
 	if err := errors.Join(os.MkdirAll(dir, 0o711), os.Chmod(dir, 0o711)); err != nil {
 		return nil, err
@@ -86,10 +122,7 @@ func Start(dir string, flags ...string) (*Engine, error) {
 	if e.Client, err = client.New(client.WithHost(e.Host)); err != nil {
 		return nil, err
 	}
-	e.cmd = exec.Command("sh", append([]string{
-		"-c", script, "sh", "dockerd", "--host", e.Host, "--data-root", filepath.Join(dir, "data"),
-		"--bridge=none", "--iptables=false", "--ip-forward=false", "--exec-opt=native.cgroupdriver=cgroupfs", "--cgroup-parent", e.cgroup,
-	}, flags...)...)
+	e.cmd = exec.Command("sh", append([]string{"-c", script, "sh"}, argv(e)...)...)
 	e.cmd.Stdout, e.cmd.Stderr = log, log
 	e.cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNET, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
 	started := make(chan error)
@@ -118,7 +151,7 @@ func (e *Engine) await() error {
 		}
 		select {
 		case <-e.exited:
-			return errors.New("dockerd ended")
+			return errors.New("the engine ended")
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
@@ -149,14 +182,16 @@ func (e *Engine) Stop() error {
 	<-e.exited
 	var cgroups []string
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && strings.Contains(path, e.cgroup) {
+		if err == nil && entry.IsDir() && strings.Contains(path, cmp.Or(e.sharedCgroup, e.cgroup)) {
 			cgroups = append(cgroups, path)
 		}
 		return nil
 	})
 	err := errors.Join(e.Client.Close(), os.RemoveAll(e.dir))
 	for _, path := range slices.Backward(cgroups) {
-		err = errors.Join(err, os.Remove(path))
+		if removeErr := os.Remove(path); e.sharedCgroup == "" {
+			err = errors.Join(err, removeErr)
+		}
 	}
 	return err
 }
