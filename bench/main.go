@@ -29,6 +29,8 @@ var measures = []measure{
 	{"idle", measureIdle},
 	{"tree", measureTree},
 	{"cache", measureCache},
+	{"image", measureImage},
+	{"docker", measureDockerProvider},
 }
 
 // measure is a group of comparisons that share their preparation.

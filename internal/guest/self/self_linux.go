@@ -55,7 +55,8 @@ var SeparateUser = sync.OnceValue(func() bool {
 // Prepare makes this process fit to start commands: it reaps their orphans, passes them nothing, and has a Shield.
 func Prepare() error {
 	runtime.GOMAXPROCS(min(maxRunning, runtime.GOMAXPROCS(0)))
-	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+	// PID 1 is one by nature, and gVisor may refuse to be told so.
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil && os.Getpid() != 1 {
 		return fmt.Errorf("become a subreaper: %w", err)
 	}
 	if err := openOOMScore(); err != nil {
