@@ -137,7 +137,7 @@ var resultFields = map[string]string{
 	"text/plain": "text", "text/html": "html", "text/markdown": "markdown", "text/latex": "latex",
 	"image/svg+xml": "svg", "image/png": "png", "image/jpeg": "jpeg", "application/pdf": "pdf",
 	"application/json": "json", "application/javascript": "javascript",
-	"application/vnd.airlock.columns+json": "data", "application/vnd.airlock.chart+json": "chart",
+	"application/vnd.airlock.columns+json": "data",
 }
 
 func resultLine(result *api.CodeResult) line {

@@ -4,7 +4,9 @@ import (
 	"encoding/base64"
 	"fmt"
 	"image/png"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -200,6 +202,20 @@ func TestContextsDoNotKeepASessionAwake(t *testing.T) {
 		return info.State == api.StateParked
 	})
 	f.expect(api.CodeRequest{Code: "'x' in dir()"}, "[restarted]…restarted, state lost…[result]False")
+}
+
+func TestTypeScript(t *testing.T) {
+	t.Parallel()
+	node, err := filepath.EvalSymlinks(testenv.Node(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	h := e2e.New(t)
+	h.Env = []string{"PATH=" + filepath.Dir(node) + ":" + os.Getenv("PATH")}
+	f := fixture{t, h, h.Client(), h.OK("create", "--empty", "--tool", "node")}
+	f.expect(api.CodeRequest{Language: "ts", Code: "import { sep } from 'path'; interface P { x: number }\nconst p: P = await Promise.resolve({ x: 1 })"}, "")
+	f.expect(api.CodeRequest{Language: "ts", Code: "for (;;);", Timeout: api.Duration(300 * time.Millisecond)}, "[error]TimeoutError: …keeps its state…")
+	f.expect(api.CodeRequest{Language: "ts", Code: "(p.x as number) + sep"}, "[result]'1/'")
 }
 
 func TestRichResults(t *testing.T) {

@@ -101,8 +101,9 @@ function evaluate(code) {
     interrupt = () => reject(Object.assign(new Error("the code was interrupted"), { name: "Interrupted", stack: "" }));
     const options = { expression: `${bridgeImports(code)}\n//# sourceURL=cell-${count}`, replMode: true, awaitPromise: true, objectGroup: "run" };
     bridge.call = () =>
-      session.post("Runtime.evaluate", options, (error, reply) => {
+      session.post("Runtime.evaluate", options, (error, answer) => {
         if (error) return "code" in error && /terminated/.test(error.message) ? interrupt() : reject(error);
+        const reply = /** @type {inspector.Runtime.EvaluateReturnType} */ (answer);
         (reply.exceptionDetails ? reject : resolve)(fetchValue(reply.result));
       });
     callBridge.runInThisContext({ breakOnSigint: true });
