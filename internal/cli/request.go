@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"strings"
 
 	"github.com/airlock-run/airlock/api"
@@ -28,6 +29,8 @@ func (f *requestFlags) build(ctx context.Context, a *app) (api.CreateRequest, er
 	}
 	a.busy("copying the project")
 	defer a.busy("")
+	// Nearly all that a scan allocates is live until the upload ends, so collecting early frees nothing.
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	snapshot, err := source.Snapshot(ctx)
 	if err != nil {
 		return request, err

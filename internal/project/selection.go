@@ -75,7 +75,7 @@ type selection struct {
 // The reasons for leaving out what the user may expect inside.
 const (
 	reasonCredentials = "may hold credentials"
-	reasonRepository  = "an untracked repository's history"
+	reasonRepository  = "another repository's history"
 )
 
 func (s *selection) track(c *checkout) {

@@ -198,6 +198,31 @@ func TestSecretsStayOut(t *testing.T) {
 	}
 }
 
+func TestAnotherProjectsHistoryIsNotDrawnIn(t *testing.T) {
+	for _, script := range []string{
+		`echo 'gitdir: ../other/.git' >.git`,
+		`ln -s ../other/.git .git`,
+		`mkdir .git; cp ../other/.git/HEAD .git; echo ../../other/.git >.git/commondir`,
+	} {
+		f := newFixture(t)
+		f.sh(".", `git init -q other; cd other; touch a; commit one; cd ../p; touch mine; `+script)
+		inside, _ := f.copyIn("p")
+		f.expect(inside, `ls -A`, "mine\n")
+	}
+}
+
+func TestChangedRulesBringFilesIn(t *testing.T) {
+	f := newFixture(t)
+	f.sh("p", `git init -q; mkdir d; touch d/a d/b d/c; echo a >.gitignore; echo b >.airlockignore; echo c >.git/info/exclude`)
+	testenv.Eventually(t, "the files to be old enough to vouch for", func() bool {
+		_, s := f.copyIn("p")
+		return s.Manifest.Find(".airlockignore").Stamp != tree.Stamp{}
+	})
+	f.sh("p", `: >.gitignore; : >.airlockignore; : >.git/info/exclude`)
+	inside, _ := f.copyIn("p")
+	f.expect(inside, `ls d`, "a\nb\nc\n")
+}
+
 func TestOutsideGitIgnoreFilesStillApply(t *testing.T) {
 	f := newFixture(t)
 	f.sh(".", `git init -q; echo '*' >.gitignore`) // dotfiles, kept in git

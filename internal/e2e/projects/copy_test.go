@@ -97,12 +97,13 @@ func TestCopyBothWays(t *testing.T) {
 func TestCallersToolchainsAreTheSameInside(t *testing.T) {
 	u := newUser(t)
 	u.Env = []string{} // the real home, where version managers are
-	versions := "go version"
+	commands := []string{"go version"}
 	for _, command := range []string{"node --version", "python3 --version", "rustc --version", "java --version"} {
 		if program, _, _ := strings.Cut(command, " "); u.sh("command -v "+program+" || true") != "" {
-			versions += "; " + command
+			commands = append(commands, command)
 		}
 	}
+	versions := strings.Join(commands, "; ")
 	u.equal(u.run(versions), u.sh(versions))
 }
 

@@ -32,7 +32,7 @@ file() { reach "$1"; if [ -L "$1" ] || [ ! -f "$1" ]; then rm -rf "$1"; seq 30 >
 `
 
 func (e editor) script(edits int) string {
-	script := editing
+	var script strings.Builder
 	for range edits {
 		forms := []string{
 			`clear "$p"`,
@@ -47,9 +47,9 @@ func (e editor) script(edits int) string {
 			`file "$p"; LC_ALL=C sed -i "${n}d; 1s/^/$n/" "$p"`,
 			`file "$p"; mv "$p" moving; clear "$q"; mv moving "$q"`,
 		}
-		script += fmt.Sprintf("p=%s q=%s n=%d; %s\n", e.path(), e.path(), 1+e.IntN(30), forms[e.IntN(len(forms))])
+		fmt.Fprintf(&script, "p=%s q=%s n=%d; %s\n", e.path(), e.path(), 1+e.IntN(30), forms[e.IntN(len(forms))])
 	}
-	return script
+	return editing + script.String()
 }
 
 func TestRandomEditsComeBackExactly(t *testing.T) {

@@ -166,7 +166,7 @@ func TestHostileChangesAreRefused(t *testing.T) {
 		cases = append(cases, []tree.Change{file(path)})
 	}
 	for _, changes := range cases {
-		if s.changes = append(changes, good); s.apply() == nil {
+		if s.changes = append([]tree.Change{good}, changes...); s.apply() == nil {
 			t.Errorf("%q was accepted", changes[0].Path)
 		}
 		s.expect(before)

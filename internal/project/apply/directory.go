@@ -120,7 +120,7 @@ func (d directory) revert(steps []tree.Change) error {
 		if happened {
 			err = d.put(step.Path, step.Old, true)
 		}
-		if err != nil && !(is(step.New, tree.Dir) && errors.Is(err, fs.ErrExist)) { // the user has put files in it
+		if inUse := is(step.New, tree.Dir) && errors.Is(err, fs.ErrExist); err != nil && !inUse {
 			return err
 		}
 	}

@@ -55,7 +55,22 @@ func At(dir string) *Repository {
 		return nil
 	}
 	r.common = follow(r.gitDir, string(ReadRules(filepath.Join(r.gitDir, "commondir"))))
+	if r.isBorrowed() {
+		return nil
+	}
 	return r
+}
+
+// isBorrowed reports whether the .git leads to that of another project, which does not know it as
+// a worktree. An unpacked archive could otherwise draw that project's history into a sandbox.
+func (r *Repository) isBorrowed() bool {
+	resolved := func(path string) string {
+		path, _ = filepath.EvalSymlinks(path) // git reports what is missing
+		return path
+	}
+	common := resolved(r.common)
+	return filepath.Base(common) == ".git" && filepath.Dir(common) != resolved(r.top) &&
+		filepath.Dir(resolved(r.gitDir)) != filepath.Join(common, "worktrees")
 }
 
 // Dirs returns where the repository keeps its own files, which need not be called .git.
@@ -90,8 +105,6 @@ type git struct {
 func (r *Repository) git() git {
 	return git{dir: r.top, env: []string{"GIT_DIR=" + r.gitDir, "GIT_WORK_TREE=" + r.top}}
 }
-
-func (g git) with(env ...string) git { return git{g.dir, slices.Concat(g.env, env)} }
 
 func (g git) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "git", slices.Concat([]string{"-c", "core.fsmonitor=", "-c", "core.hooksPath=" + os.DevNull}, args)...)
