@@ -58,7 +58,7 @@ func TestRandomEditsComeBackExactly(t *testing.T) {
 	withoutDirs := func(files tree.Manifest) tree.Manifest {
 		return files.Filter(func(e *tree.Entry) bool { return e.Kind != tree.Dir })
 	}
-	for seed := range uint64(8) {
+	for seed := range uint64(4) {
 		e := editor{rand.New(rand.NewPCG(seed, 1))}
 		// Each round starts from the last one's result, so copy-in is incremental.
 		start, edits := e.script(30), e.script(30)

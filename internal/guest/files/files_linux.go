@@ -47,6 +47,8 @@ func (s Service) Register(routes wire.Routes) {
 		wire.Watch.As(access).HandleStream(routes, s.watch)
 	}
 	s.as = self.AsUser
+	wire.GetArchive.HandleStream(routes, s.getArchive)
+	wire.PutArchive.HandleStream(routes, s.putArchive)
 	wire.ReadWatch.Handle(routes, s.watches.read)
 	wire.CloseWatch.Handle(routes, s.watches.close)
 	wire.FindFiles.Handle(routes, s.find)
