@@ -1,0 +1,174 @@
+package quota
+
+import (
+	"maps"
+	"math"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/config"
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/plan"
+	"github.com/airlock-run/airlock/internal/store"
+)
+
+func checkSettings(q *config.Quota) error {
+	amounts := []float64{q.SearchPrice, q.Alerts.UserSpend, q.Alerts.Credit}
+	for _, name := range slices.Concat([]string{q.DefaultPlan}, slices.Collect(maps.Values(q.Users)), slices.Collect(maps.Keys(q.Plans))) {
+		p, err := q.Plan(name)
+		if err != nil {
+			return err
+		}
+		amounts = append(amounts, float64(min(p.Turns, p.ProfileTurns, p.Sandboxes)), p.Spend)
+	}
+	for name, price := range q.Providers {
+		if price.Credit > 0 && price.Hourly == 0 {
+			return fault.New(fault.Invalid, "the provider %s has credit but no price, so its credit would never run down", name).
+				Fix("set hourly under [quota.providers.%s]", name)
+		}
+		amounts = append(amounts, price.Hourly, price.Credit)
+	}
+	if slices.ContainsFunc(amounts, func(n float64) bool { return n < 0 || math.IsNaN(n) || math.IsInf(n, 0) }) {
+		return fault.New(fault.Invalid, "a cap, a price or a threshold under [quota] is negative or not finite").Fix("correct it; for no cap, set a large one")
+	}
+	if hook, err := url.Parse(q.Alerts.Webhook); q.Alerts.Webhook != "" && (err != nil || hook.Host == "" || hook.Scheme != "http" && hook.Scheme != "https") {
+		return fault.New(fault.Invalid, "quota.alerts.webhook is not an http or https URL").Fix("correct it or remove it")
+	}
+	return nil
+}
+
+// planOf returns nil for a user whom no caps bind.
+func (m *Meter) planOf(user string) *api.Plan {
+	name, listed := m.settings.Users[user]
+	if !listed {
+		if user == plan.Operator.User {
+			return nil
+		}
+		name = m.settings.DefaultPlan
+	}
+	p, _ := m.settings.Plan(name) // Open has checked it
+	return &p
+}
+
+func dailyCap(p *api.Plan, setting, format string, args ...any) error {
+	return fault.New(fault.Exhausted, format, args...).
+		Fix("wait until midnight UTC, or ask the operator for another plan or to raise quota.plans.%s.%s", p.Name, setting)
+}
+
+// CheckSpend fails once a user has spent what their plan allows in a day.
+func (m *Meter) CheckSpend(user string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.checkSpend(user)
+}
+
+func (m *Meter) checkSpend(user string) error {
+	if p, spent := m.planOf(user), m.total(userDay{dayOf(m.Now()), user}).dollars; p != nil && spent >= p.Spend {
+		return dailyCap(p, "spend", "%s has spent $%.2f today, and the %s plan allows $%.2f", user, spent, p.Name, p.Spend)
+	}
+	return nil
+}
+
+// AdmitTurn counts a turn or refuses it, inside the transaction that records it.
+func (m *Meter) AdmitTurn(tx *store.Tx, user, profile string) error {
+	if err := m.CheckSpend(user); err != nil {
+		return err
+	}
+	now := m.Now()
+	if p := m.planOf(user); p != nil {
+		all, inProfile, err := tx.TurnsOn(dayOf(now), user, profile)
+		switch {
+		case err != nil:
+			return err
+		case all >= p.Turns:
+			return dailyCap(p, "turns", "%s has used the %d turns a day of the %s plan", user, p.Turns, p.Name)
+		case inProfile >= p.ProfileTurns:
+			return dailyCap(p, "profile_turns", "%s has used the %d turns a day that the %s plan allows in the profile %q", user, p.ProfileTurns, p.Name, profile)
+		}
+	}
+	return tx.AddUsage(store.Usage{Day: dayOf(now), User: user, UsageItem: api.UsageItem{Kind: api.UsageTurn, Name: profile, Count: 1}}, now)
+}
+
+// Sandbox is one running sandbox on the meter.
+type Sandbox struct {
+	User, Provider string
+	// Adopted marks one that an earlier server left running. No cap refuses it, and it pays for the time between the two.
+	Adopted bool
+	// Stop is called, until Release is, while the sandbox costs money and its user is past their daily spend. It must not block.
+	Stop func()
+
+	meter *Meter
+	since time.Time // metered up to here
+}
+
+// AdmitSandbox starts a sandbox's clock, or refuses it.
+func (m *Meter) AdmitSandbox(s *Sandbox) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s.meter, s.since = m, m.opened.Add(-m.unmetered)
+	if !s.Adopted {
+		if err := m.checkSpend(s.User); err != nil {
+			return err
+		}
+		if p := m.planOf(s.User); p != nil && len(m.running[s.User]) >= p.Sandboxes {
+			return fault.New(fault.Exhausted, "%s is at the %s plan's limit of %d running sandboxes", s.User, p.Name, p.Sandboxes).
+				Fix("free one with `airlock park` or `airlock rm`, or ask the operator to raise quota.plans.%s.sandboxes", p.Name)
+		}
+		s.since = m.Now()
+		m.add(userDay{dayOf(s.since), s.User}, api.UsageItem{Kind: api.UsageSandbox, Name: s.Provider, Count: 1})
+	}
+	if m.running[s.User] == nil {
+		m.running[s.User] = map[*Sandbox]struct{}{}
+	}
+	m.running[s.User][s] = struct{}{}
+	return nil
+}
+
+// Release stops an admitted sandbox's clock. Call it once.
+func (s *Sandbox) Release() {
+	m := s.meter
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s.accrue(m.Now())
+	delete(m.running[s.User], s)
+}
+
+// accrue gives each day its share of the time since the last call. The meter's lock is held.
+func (s *Sandbox) accrue(now time.Time) {
+	const day = 24 * time.Hour
+	m, price := s.meter, s.meter.settings.Providers[s.Provider]
+	for s.since.Before(now) {
+		until := s.since.Truncate(day).Add(day)
+		if now.Before(until) {
+			until = now
+		}
+		span, key := until.Sub(s.since), userDay{dayOf(s.since), s.User}
+		dollars := span.Hours() * price.Hourly
+		m.add(key, api.UsageItem{Kind: api.UsageSandbox, Name: s.Provider, Seconds: span.Seconds(), Dollars: dollars})
+		if key.day >= price.CreditSince.String() {
+			m.used[s.Provider] += dollars
+		}
+		s.since = until
+	}
+}
+
+func (m *Meter) stopOverspent() {
+	var stops []func()
+	m.mu.Lock()
+	for user, sandboxes := range m.running {
+		if len(sandboxes) == 0 || m.checkSpend(user) == nil {
+			continue
+		}
+		for s := range sandboxes {
+			if m.settings.Providers[s.Provider].Hourly > 0 {
+				stops = append(stops, s.Stop)
+			}
+		}
+	}
+	m.mu.Unlock()
+	for _, stop := range stops {
+		stop()
+	}
+}
