@@ -107,3 +107,6 @@ type TurnQuery struct {
 	Before  string `query:"before" doc:"Only those older than this turn: the way to the next page."`
 	Limit   int    `query:"limit" minimum:"1" maximum:"200" default:"50"`
 }
+
+// MCPSessionHeader names a connection to the MCP endpoint.
+const MCPSessionHeader = "Mcp-Session-Id"

@@ -1,0 +1,71 @@
+package server
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/mcp"
+)
+
+type mcpInput struct {
+	Session    string `query:"session" doc:"The session to work in. Without one, the connection gets its own at its first tool call."`
+	Profile    string `query:"profile" doc:"The profile of that session."`
+	Connection string `header:"Mcp-Session-Id" maxLength:"64" doc:"From the answer to initialize."`
+	Version    string `header:"Mcp-Protocol-Version"`
+}
+
+func (in *mcpInput) peer(c *call) mcp.Peer {
+	return mcp.Peer{Caller: c.caller, Connection: in.Connection, Version: in.Version, Session: in.Session, Profile: in.Profile}
+}
+
+func (s *Server) mcpRoutes() {
+	tools := sync.OnceValue(func() *mcp.Server {
+		return &mcp.Server{Config: s.service.Config, Sessions: s.service.Sessions, Gateway: s.service.Gateway, Quota: s.service.Quota}
+	})
+	handle(s, route{id: "mcp", pattern: "POST /mcp", summary: "Send a message of the Model Context Protocol", takes: jsonType, gives: []media{{name: jsonType}}},
+		func(c *call, in *mcpInput) error {
+			message, err := s.readMCP(c)
+			if err != nil {
+				return err
+			}
+			answer, err := tools().Handle(c.ctx, in.peer(c), message)
+			if err != nil {
+				return err
+			}
+			c.entry.Session, c.entry.Detail, c.recorded = answer.Session, answer.Tool, answer.Tool == ""
+			if answer.Connection != "" {
+				c.writer.Header().Set(api.MCPSessionHeader, answer.Connection)
+			}
+			if answer.Body == nil {
+				c.answered = true
+				c.writer.WriteHeader(http.StatusAccepted)
+				return nil
+			}
+			_, err = c.stream(jsonType).Write(answer.Body)
+			return err
+		})
+	handle(s, route{id: "close-mcp", pattern: "DELETE /mcp", summary: "End an MCP connection, and its own session unless that holds changes"},
+		func(c *call, in *mcpInput) error { return tools().Close(c.ctx, in.peer(c)) })
+}
+
+func (s *Server) readMCP(c *call) ([]byte, error) {
+	if origin := c.request.Header.Get("Origin"); origin != "" {
+		if from, err := url.Parse(origin); err != nil || from.Host != c.request.Host {
+			return nil, fault.New(fault.Denied, "a page of another origin may not call this endpoint")
+		}
+	}
+	_ = c.control.SetReadDeadline(time.Now().Add(bodyTimeout))
+	defer func() { _ = c.control.SetReadDeadline(time.Time{}) }()
+	limit := s.config.Requests.MaxBody
+	message, err := io.ReadAll(http.MaxBytesReader(c.writer, c.request.Body, int64(limit)))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, fault.New(fault.TooLarge, "the message is over the limit of %s", limit).Fix("send less at once, or ask the operator to raise requests.max_body")
+	}
+	return message, err
+}
