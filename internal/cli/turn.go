@@ -17,11 +17,15 @@ func (a *app) turnCommand() *cobra.Command {
 		a.turnShowCommand(),
 		&cobra.Command{
 			Use: "cancel TURN", Short: "End a turn and the commands that it started", Example: "  airlock turn cancel k3v6xq2mfa7d", Args: arguments("TURN"),
-			RunE: a.withClient(func(cmd *cobra.Command, c *client.Client, args []string) error { return c.CancelTurn(cmd.Context(), args[0]) }),
+			RunE: a.withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+				return c.CancelTurn(cmd.Context(), args[0])
+			}),
 		},
 		&cobra.Command{
 			Use: "undo TURN", Short: "Return a session's files and conversation to before a turn", Example: "  airlock turn undo k3v6xq2mfa7d", Args: arguments("TURN"),
-			RunE: a.withClient(func(cmd *cobra.Command, c *client.Client, args []string) error { return a.undoTurn(cmd.Context(), c, args[0]) }),
+			RunE: a.withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+				return a.undoTurn(cmd.Context(), c, args[0])
+			}),
 		},
 	)
 }

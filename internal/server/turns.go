@@ -32,7 +32,9 @@ func (s *Server) turnRoutes() {
 			return turn, err
 		})
 	handleJSON(s, route{id: "list-turns", pattern: "GET /v1/turns", summary: "List turns, newest first"},
-		func(c *call, in *api.TurnQuery) ([]api.Turn, error) { return s.service.Turns.List(c.ctx, c.caller, *in) })
+		func(c *call, in *api.TurnQuery) ([]api.Turn, error) {
+			return s.service.Turns.List(c.ctx, c.caller, *in)
+		})
 	handleJSON(s, route{id: "get-turn", pattern: "GET " + one, summary: "Describe a turn, with its tool calls"},
 		func(c *call, in *TurnPath) (api.Turn, error) { return s.service.Turns.Get(c.ctx, c.caller, in.ID) })
 	handle(s, route{id: "read-turn-events", pattern: "GET " + one + "/events", summary: "Follow a turn to its end", gives: []media{linesOf[api.TurnEvent]()}},

@@ -121,4 +121,6 @@ func define[A any, P interface {
 	}}
 }
 
-func invalid(format string, args ...any) *fault.Error { return fault.New(fault.Invalid, format, args...) }
+func invalid(format string, args ...any) *fault.Error {
+	return fault.New(fault.Invalid, format, args...)
+}

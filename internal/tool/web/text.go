@@ -73,7 +73,9 @@ func (r *renderer) separate(with byte) {
 	}
 }
 
-func isHeading(tag string) bool { return len(tag) == 2 && tag[0] == 'h' && '1' <= tag[1] && tag[1] <= '6' }
+func isHeading(tag string) bool {
+	return len(tag) == 2 && tag[0] == 'h' && '1' <= tag[1] && tag[1] <= '6'
+}
 
 func (r *renderer) open(tokens *html.Tokenizer, closed bool) {
 	name, more := tokens.TagName()
