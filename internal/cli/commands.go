@@ -39,11 +39,17 @@ func (a *app) commandGroups() []commandGroup {
 			a.rollbackCommand,
 			a.forkCommand,
 		}},
-		{"Agents", []func() *cobra.Command{}},
+		{"Agents", []func() *cobra.Command{
+			a.askCommand,
+			a.replCommand,
+			a.turnCommand,
+			a.mcpCommand,
+		}},
 		{"Servers", []func() *cobra.Command{
 			a.serveCommand,
 			a.stopCommand,
 			a.tokenCommand,
+			a.usageCommand,
 			a.auditCommand,
 			a.remoteCommand,
 			a.perUserServerCommand,

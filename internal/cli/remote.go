@@ -133,6 +133,7 @@ func (a *app) remoteCommand() *cobra.Command {
 		a.remoteAddCommand(),
 		a.remoteListCommand(),
 		a.remoteRemoveCommand(),
+		a.remoteReplCommand(),
 	)
 }
 

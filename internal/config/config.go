@@ -34,6 +34,7 @@ type Config struct {
 	Network    Network                   `toml:"network"`
 	Prices     map[string]api.ModelPrice `toml:"prices" doc:"What a model costs, by its name, in place of the built-in price."`
 	E2B        E2B                       `toml:"e2b"`
+	Quota      Quota                     `toml:"quota"`
 	Profiles   map[string]Profile        `toml:"profiles"`
 }
 
@@ -68,6 +69,7 @@ func Default(shared bool) Config {
 		Shared:          shared,
 		Listen:          "127.0.0.1:7420",
 		DefaultProvider: "native",
+		Quota:           defaultQuota(),
 		Linger:          api.Duration(10 * time.Minute),
 		ImageStore:      ImageStore{MaxSize: 100 << 30, MaxImage: 64 << 30},
 		Requests:        Requests{Rate: 2000, Open: 2000, MaxBody: 16 << 20},

@@ -32,6 +32,8 @@ type Profile struct {
 	Limits      api.Limits   `toml:"limits" doc:"The default and the ceiling: 2 cpus, 4g memory, 1024 pids and 10g disk unless set."`
 	Setup       Setup        `toml:"setup"`
 	Agent       Agent        `toml:"agent"`
+	Turns       Turns        `toml:"turns"`
+	Tools       Tools        `toml:"tools"`
 	Credentials []Credential `toml:"credentials" doc:"Secrets that the gateway adds to requests."`
 	Models      []ModelRoute `toml:"models" doc:"Model routes that a session may ask for, one for each protocol."`
 	Budget      float64      `toml:"budget" doc:"US dollars that a session's model calls may cost: the default and the ceiling."`
@@ -112,5 +114,6 @@ func (c *Config) Profile(name string) (Profile, error) {
 		Disk:   cmp.Or(profile.Limits.Disk, 10<<30),
 	}
 	profile.Setup.Timeout = cmp.Or(profile.Setup.Timeout, api.Duration(10*time.Minute))
+	profile.Turns, profile.Tools = profile.Turns.withDefaults(), profile.Tools.withDefaults()
 	return profile, nil
 }

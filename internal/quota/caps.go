@@ -103,18 +103,29 @@ type Sandbox struct {
 	since time.Time // metered up to here
 }
 
+// CheckSandbox fails if AdmitSandbox would now refuse a user a new sandbox.
+func (m *Meter) CheckSandbox(user string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.checkSandbox(user)
+}
+
+func (m *Meter) checkSandbox(user string) error {
+	if p := m.planOf(user); p != nil && len(m.running[user]) >= p.Sandboxes {
+		return fault.New(fault.Exhausted, "%s is at the %s plan's limit of %d running sandboxes", user, p.Name, p.Sandboxes).
+			Fix("free one with `airlock park` or `airlock rm`, or ask the operator to raise quota.plans.%s.sandboxes", p.Name)
+	}
+	return m.checkSpend(user)
+}
+
 // AdmitSandbox starts a sandbox's clock, or refuses it.
 func (m *Meter) AdmitSandbox(s *Sandbox) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s.meter, s.since = m, m.opened.Add(-m.unmetered)
 	if !s.Adopted {
-		if err := m.checkSpend(s.User); err != nil {
+		if err := m.checkSandbox(s.User); err != nil {
 			return err
-		}
-		if p := m.planOf(s.User); p != nil && len(m.running[s.User]) >= p.Sandboxes {
-			return fault.New(fault.Exhausted, "%s is at the %s plan's limit of %d running sandboxes", s.User, p.Name, p.Sandboxes).
-				Fix("free one with `airlock park` or `airlock rm`, or ask the operator to raise quota.plans.%s.sandboxes", p.Name)
 		}
 		s.since = m.Now()
 		m.add(userDay{dayOf(s.since), s.User}, api.UsageItem{Kind: api.UsageSandbox, Name: s.Provider, Count: 1})

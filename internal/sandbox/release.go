@@ -19,6 +19,7 @@ const (
 	Evicted      Reason = "another session needed its place"
 	Ended        Reason = "its work ended"
 	Requested    Reason = "a user asked"
+	Overspent    Reason = "its user reached the daily cap on spend"
 	Killed       Reason = "it was removed"
 	Incompatible Reason = "its configuration changed"
 	Broken       Reason = "its sandbox stopped answering"
@@ -26,7 +27,7 @@ const (
 
 // parks is the one place that decides between stopping a sandbox and deleting it.
 func (r Reason) parks() bool {
-	return r == IdleExpired || r == Evicted || r == Ended || r == Requested
+	return r == IdleExpired || r == Evicted || r == Ended || r == Requested || r == Overspent
 }
 
 const teardownTimeout = 2 * time.Minute

@@ -34,6 +34,7 @@ var everyRoute = map[string]reach{
 	"GET /openapi.json": public,
 
 	"GET /v1/server":       anyUser,
+	"GET /v1/usage":        anyUser,
 	"GET /v1/catalog":      anyUser,
 	"POST /v1/doctor":      anyUser,
 	"POST /v1/sweep":       adminOnly,
@@ -42,6 +43,16 @@ var everyRoute = map[string]reach{
 	"GET /v1/images":    adminOnly,
 	"POST /v1/images":   adminOnly,
 	"DELETE /v1/images": adminOnly,
+
+	"POST /v1/turns":                 anyUser,
+	"GET /v1/turns":                  anyUser,
+	"GET /v1/turns/{turn}":           anyUser,
+	"GET /v1/turns/{turn}/events":    anyUser,
+	"POST /v1/turns/{turn}/approval": anyUser,
+	"POST /v1/turns/{turn}/cancel":   anyUser,
+	"POST /v1/turns/{turn}/undo":     anyUser,
+	"POST /mcp":                      anyUser,
+	"DELETE /mcp":                    anyUser,
 
 	"POST /v1/tokens":                adminOnly,
 	"GET /v1/tokens":                 adminOnly,

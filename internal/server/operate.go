@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -50,7 +51,8 @@ func (s *Server) stop(c *call, in *body[api.StopRequest]) error {
 	if !in.Body.HandOver {
 		s.traffic.close()
 		defer s.traffic.depart(errStopped)
-		return s.service.Sessions.ParkAll(context.WithoutCancel(c.ctx))
+		ctx := context.WithoutCancel(c.ctx)
+		return errors.Join(s.service.Turns.CancelAll(ctx), s.service.Sessions.ParkAll(ctx))
 	}
 	if s.config.Shared || s.service.Sessions.HoldsCredentials() || !s.traffic.closeIfAlone() {
 		return fault.New(fault.Conflict, "the server is shared, is in the middle of other calls, or holds a running session's credential").Fix("try again later, or stop it without a hand-over")

@@ -134,7 +134,7 @@ func (s *Server) stay(ctx context.Context, claim *daemon.Claim, failed <-chan er
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	idle := func() bool {
-		return !s.config.Shared && s.traffic.quietFor() > max(s.config.Linger.Std(), lastCall) && s.service.Sessions.Idle()
+		return !s.config.Shared && s.traffic.quietFor() > max(s.config.Linger.Std(), lastCall) && s.service.Sessions.Idle() && s.service.Turns.Idle()
 	}
 	for {
 		select {

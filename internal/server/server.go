@@ -48,6 +48,7 @@ func open(ctx context.Context, home config.Home, settings config.Config, log *sl
 	}
 	s.audit = auth.NewAudit(s.service.Store, log)
 	s.metrics.watchSessions(s.service.Sessions)
+	s.metrics.watchAlerts(s.service.Quota)
 	s.addRoutes()
 	return s, nil
 }

@@ -17,10 +17,12 @@ import (
 	"github.com/airlock-run/airlock/internal/gateway"
 	"github.com/airlock-run/airlock/internal/image"
 	"github.com/airlock-run/airlock/internal/plan"
+	"github.com/airlock-run/airlock/internal/quota"
 	"github.com/airlock-run/airlock/internal/sandbox"
 	"github.com/airlock-run/airlock/internal/session"
 	"github.com/airlock-run/airlock/internal/store"
 	"github.com/airlock-run/airlock/internal/sweep"
+	"github.com/airlock-run/airlock/internal/turn"
 	"github.com/airlock-run/airlock/internal/workspace"
 )
 
@@ -47,7 +49,9 @@ type Service struct {
 	Images    *image.Store
 	Providers *sandbox.Providers
 	Gateway   *gateway.Gateway
+	Quota     *quota.Meter
 	Sessions  *session.Manager
+	Turns     *turn.Worker
 	Sweeper   *sweep.Sweeper
 
 	home    config.Home
@@ -86,9 +90,16 @@ func Open(ctx context.Context, o Options) (_ *Service, err error) {
 		return nil, err
 	}
 	s.onClose(workspaces.Close)
+	s.Quota, err = quota.Open(ctx, quota.Options{Config: s.Config, Store: s.Store, Log: o.Log, Transport: s.Gateway.Transport(), Now: time.Now})
+	if err != nil {
+		return nil, err
+	}
+	s.onClose(func() error { return s.Quota.Flush(context.Background()) })
+	s.start(s.Quota.Run)
+
 	s.Sessions, err = session.Open(ctx, session.Options{
 		Config: s.Config, Planner: s.Planner, Store: s.Store, Providers: s.Providers, Gateway: s.Gateway,
-		Workspaces: workspaces, Log: lines, Observe: o.OnTiming,
+		Workspaces: workspaces, Quota: s.Quota, Log: lines, Observe: o.OnTiming,
 	})
 	if err != nil {
 		return nil, err
@@ -103,6 +114,12 @@ func Open(ctx context.Context, o Options) (_ *Service, err error) {
 	adoption, cancel := context.WithTimeout(ctx, adoptionLimit)
 	defer cancel()
 	_ = s.Sessions.Adopt(adoption)
+
+	s.Turns, err = turn.New(turn.Options{Config: s.Config, Store: s.Store, Sessions: s.Sessions, Gateway: s.Gateway, Quota: s.Quota, Log: o.Log})
+	if err != nil {
+		return nil, err
+	}
+	s.start(s.Turns.Run)
 
 	s.Sweeper = &sweep.Sweeper{Sessions: s.Sessions, Providers: s.Providers, Log: lines}
 	s.start(func(ctx context.Context) { s.Sweeper.Run(ctx, s.Config.Retention.Sweep.Std()) })

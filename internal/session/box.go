@@ -72,7 +72,7 @@ func (s *Session) startSandbox(ctx context.Context, h host, phase api.Phase) (*b
 	acquired, err := sandbox.Acquire(ctx, sandbox.Request{
 		Provider: h.Provider, Spec: spec, Stored: rec.Sandbox, Key: s.m.db.Key, Routes: gate.Routes(),
 		Settings: wire.Settings{
-			Workdir: spec.Workdir, Limits: spec.Limits, Grace: s.m.config.Pool.Grace.Std(),
+			Workdir: spec.Workdir, Limits: spec.Limits, Grace: s.m.config.Pool.Grace.Std(), Lifetime: s.lifeLeft(),
 			Sudo: spec.Root && phase == api.PhaseAgent,
 			MonitorDisk: slices.ContainsFunc(h.Controls, func(c api.Control) bool {
 				return c.Name == api.ControlDisk && c.State == api.Monitored

@@ -90,6 +90,7 @@ func (s *Session) policy(phase api.Phase) (gateway.Policy, error) {
 		m.Key = valueOf(m.Credential())
 		route, err := model.New(model.Options{
 			ModelRoute: m.ModelRoute, Transport: s.m.gateway.Transport(), Meter: held.meter,
+			Admit:   func() error { return s.m.quota.CheckSpend(s.owner) },
 			Refused: func(err error) { s.logRefusal(host, err) },
 		})
 		if err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/gateway"
 	"github.com/airlock-run/airlock/internal/plan"
+	"github.com/airlock-run/airlock/internal/quota"
 	"github.com/airlock-run/airlock/internal/sandbox"
 	"github.com/airlock-run/airlock/internal/store"
 	"github.com/airlock-run/airlock/internal/workspace"
@@ -30,6 +31,7 @@ type Options struct {
 	Providers  *sandbox.Providers
 	Workspaces *workspace.Store
 	Gateway    *gateway.Gateway
+	Quota      *quota.Meter
 	Log        *log.Logger
 	Observe    func(api.Timing) // hears every stage's time
 }
@@ -43,6 +45,7 @@ type Manager struct {
 	providers  *sandbox.Providers
 	workspaces *workspace.Store
 	gateway    *gateway.Gateway
+	quota      *quota.Meter
 	log        *log.Logger
 	observe    func(api.Timing)
 	pool       *sandbox.Pool
@@ -71,7 +74,7 @@ func (s *Session) aliases() (all []alias) {
 func Open(ctx context.Context, o Options) (*Manager, error) {
 	m := &Manager{
 		config: o.Config, planner: o.Planner, db: o.Store, providers: o.Providers, gateway: o.Gateway,
-		workspaces: o.Workspaces, log: o.Log, observe: o.Observe,
+		workspaces: o.Workspaces, quota: o.Quota, log: o.Log, observe: o.Observe,
 		pool: sandbox.NewPool(o.Config.Pool.MaxRunning), inflight: newInflight(),
 		byID: map[string]*Session{}, byAlias: map[alias]*Session{},
 	}
@@ -152,7 +155,9 @@ func (m *Manager) Get(caller plan.Caller, ref string) (*Session, error) {
 	return nil, notFound(ref)
 }
 
-func (s *Session) visibleTo(caller plan.Caller) bool { return caller.Admin || s.owner == caller.User }
+func (s *Session) visibleTo(caller plan.Caller) bool {
+	return (caller.Admin || s.owner == caller.User) && !s.scratch()
+}
 
 // Query chooses a page of sessions.
 type Query struct {

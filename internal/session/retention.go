@@ -21,7 +21,7 @@ func expiry(state api.State, rec *record) time.Time {
 func (s *Session) expired() bool {
 	state, rec := s.view()
 	at := expiry(state, &rec)
-	return !at.IsZero() && time.Now().After(at)
+	return !at.IsZero() && time.Now().After(at) || s.lifeLeft() < 0
 }
 
 // expire deletes a session's files. If they held unapplied changes, the session
@@ -29,6 +29,9 @@ func (s *Session) expired() bool {
 func (s *Session) expire(ctx context.Context) error {
 	if !s.expired() {
 		return nil
+	}
+	if s.scratch() {
+		return s.destroy(ctx)
 	}
 	state, rec := s.view()
 	if rec.Files.Stale && state != api.StateLost {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/quota"
 	"github.com/airlock-run/airlock/internal/sandbox"
 )
 
@@ -40,8 +41,9 @@ type Session struct {
 
 	box       *box // nil unless connected to an agent-phase sandbox
 	slot      *sandbox.Slot
-	clients   int // leases held for callers
-	commands  int // commands known to be running
+	metered   *quota.Sandbox // of the latest slot; nil until this server has admitted the session
+	clients   int            // leases held for callers
+	commands  int            // commands known to be running
 	abandoned bool
 	idle      *time.Timer
 	termTimer *time.Timer

@@ -92,6 +92,7 @@ func (s *Session) Egress(ctx context.Context) (api.Egress, error) {
 
 // charge adds a model call to what the session has spent.
 func (s *Session) charge(call api.ModelUsage) {
+	s.m.quota.AddModel(s.owner, call)
 	s.update(func() {
 		spend := slices.Clone(s.rec.Spend)
 		i := slices.IndexFunc(spend, func(row api.ModelUsage) bool { return row.Model == call.Model })

@@ -209,26 +209,3 @@ func (s *Session) takeBox() (b *box) {
 	})
 	return b
 }
-
-// admit gets the session a place among the running sandboxes. The caller has the turn.
-func (s *Session) admit(ctx context.Context) error {
-	s.mu.Lock()
-	admitted := s.slot != nil
-	s.mu.Unlock()
-	if admitted {
-		return nil
-	}
-	evict := func() { s.parkIfIdle(sandbox.Evicted) }
-	slot, err := s.m.pool.Admit(ctx, evict, func() { s.status("waiting for a free sandbox") })
-	s.update(func() { s.slot = slot })
-	return err
-}
-
-func (s *Session) releaseSlot() {
-	s.update(func() {
-		if s.slot != nil {
-			s.slot.Release()
-			s.slot = nil
-		}
-	})
-}

@@ -51,6 +51,8 @@ type Options struct {
 	api.ModelRoute
 	Transport http.RoundTripper // to the upstream; see gateway.Gateway.Transport
 	Meter     *Meter            // several routes may share one
+	// Admit, if set, may refuse a call for a reason of its own, such as a cap on its user.
+	Admit func() error
 	// Refused, if set, is told why a request was not passed on.
 	Refused func(error)
 }
@@ -159,6 +161,11 @@ func (r *Route) call(request *http.Request) (*http.Response, error) {
 		}
 	}
 
+	if r.options.Admit != nil {
+		if err := r.options.Admit(); err != nil {
+			return nil, err
+		}
+	}
 	bill := &bill{model: asked.model, requestBytes: int64(len(body)), free: path == pathCountTokens}
 	settle, err := r.options.Meter.reserve(request.Context(), bill.worstCase(asked.maxOutput))
 	if err != nil {

@@ -129,6 +129,9 @@ func (d *daemon) configure(_ context.Context, settings wire.Settings) (wire.Info
 	defer d.mu.Unlock()
 	settings.Workdir = cmp.Or(settings.Workdir, d.settings.Workdir)
 	settings.Grace = cmp.Or(settings.Grace, d.settings.Grace)
+	if settings.Lifetime != 0 {
+		time.AfterFunc(settings.Lifetime, func() { _ = d.options.Listener.Close() })
+	}
 	if settings.DiskDirs == nil {
 		settings.DiskDirs = []string{settings.Workdir, api.HomeDir, "/tmp", "/var/tmp"}
 	}

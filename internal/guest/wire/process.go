@@ -42,6 +42,8 @@ type Settings struct {
 	Sudo bool `json:"sudo,omitempty"`
 	// Grace is how long the guest lives with no server connected. Zero leaves it as it is.
 	Grace time.Duration `json:"grace,omitempty"`
+	// Lifetime, unless it is zero, ends the guest that long from now, server or no server. Nothing extends it.
+	Lifetime time.Duration `json:"lifetime,omitempty"`
 }
 
 // Info is the state in which a server finds a guest.

@@ -1,0 +1,68 @@
+package session
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/airlock-run/airlock/internal/quota"
+	"github.com/airlock-run/airlock/internal/sandbox"
+)
+
+// admit gets the session a place among the running sandboxes, and on the meter. The caller has the turn.
+func (s *Session) admit(ctx context.Context) error {
+	if err := s.checkLifetime(); err != nil {
+		return err
+	}
+	var admitted bool
+	metered := &quota.Sandbox{User: s.owner, Stop: s.overspendStopper()}
+	s.update(func() {
+		admitted, metered.Provider = s.slot != nil, s.rec.Plan.Provider
+		metered.Adopted = awake(s.state) && s.metered == nil
+	})
+	if admitted {
+		return nil
+	}
+	evict := func() { s.parkIfIdle(sandbox.Evicted) }
+	if !metered.Adopted { // before another session is evicted for this one
+		if err := s.m.quota.CheckSandbox(s.owner); err != nil {
+			return err
+		}
+	}
+	slot, err := s.m.pool.Admit(ctx, evict, func() { s.status("waiting for a free sandbox") })
+	if err != nil {
+		return err
+	}
+	if err := s.m.quota.AdmitSandbox(metered); err != nil {
+		slot.Release()
+		return err
+	}
+	s.update(func() { s.slot, s.metered = slot, metered })
+	return nil
+}
+
+func (s *Session) releaseSlot() {
+	s.update(func() {
+		if s.slot != nil {
+			s.slot.Release()
+			s.metered.Release()
+			s.slot = nil
+		}
+	})
+}
+
+// overspendStopper returns a function that has the session parked, one request at a time.
+func (s *Session) overspendStopper() func() {
+	var asked atomic.Bool
+	return func() {
+		if asked.Swap(true) {
+			return
+		}
+		s.inBackground("park", func(ctx context.Context) error {
+			defer asked.Store(false)
+			if state, _ := s.view(); !awake(state) {
+				return nil
+			}
+			return s.park(ctx, s.takeBox(), sandbox.Overspent)
+		})
+	}
+}
