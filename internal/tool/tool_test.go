@@ -35,7 +35,7 @@ type world struct {
 const publicAddress = "93.184.216.34"
 
 func (*world) LookupNetIP(_ context.Context, _, host string) ([]netip.Addr, error) {
-	if host == "intranet.example.com" {
+	if strings.HasPrefix(host, "intranet.") {
 		return []netip.Addr{netip.MustParseAddr("10.0.0.7")}, nil
 	}
 	return []netip.Addr{netip.MustParseAddr(publicAddress)}, nil

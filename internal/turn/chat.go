@@ -64,7 +64,7 @@ func (r *run) newChat(ctx context.Context) (_ *chat, err error) {
 	r.rec.Usage.Model = settings.Model
 	c.route, err = model.New(model.Options{
 		ModelRoute: api.ModelRoute{Protocol: api.OpenAI, Upstream: settings.Upstream, Key: key},
-		Transport:  r.w.transport,
+		Transport:  r.w.Gateway.Transport(),
 		Meter: model.NewMeter(r.w.Config.Prices, r.profile.Budget, r.rec.Usage.Dollars, func(usage api.ModelUsage) {
 			r.rec.Usage.Add(usage)
 			r.w.Quota.AddModel(r.rec.Owner, usage)

@@ -110,7 +110,6 @@ func (w *Worker) Run(ctx context.Context) {
 		r.stop(tool.ErrSuspended)
 	}
 	w.working.Wait()
-	w.transport.CloseIdleConnections()
 }
 
 func (w *Worker) renew(ctx context.Context) error {

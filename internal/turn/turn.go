@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -46,8 +45,7 @@ type Options struct {
 // Worker takes prompts and runs turns.
 type Worker struct {
 	Options
-	transport *http.Transport // to the models
-	working   sync.WaitGroup
+	working sync.WaitGroup
 
 	mu      sync.Mutex
 	runs    map[string]*run // the turns whose lease this worker holds
@@ -77,7 +75,7 @@ func New(o Options) (*Worker, error) {
 			return nil, fmt.Errorf("profile %q: %w", name, err)
 		}
 	}
-	return &Worker{Options: o, transport: o.Gateway.Transport(), runs: map[string]*run{}, orphans: true}, nil
+	return &Worker{Options: o, runs: map[string]*run{}, orphans: true}, nil
 }
 
 func checkSettings(t config.Turns) error {

@@ -33,7 +33,7 @@ const (
 func Fetch(ctx context.Context, gw *gateway.Gateway, deny []netrule.Rule, address string) (string, error) {
 	gate := gw.Open(gateway.Policy{Phase: api.PhaseAgent, Public: true, Deny: deny}, nil)
 	defer gate.Close()
-	transport := gw.Transport()
+	transport := gw.Transport().Clone()
 	transport.Proxy, transport.DialContext = nil, gate.DialContext // the gate goes through the operator's proxy itself
 	transport.MaxResponseHeaderBytes = maxHeaders
 	defer transport.CloseIdleConnections()
@@ -106,12 +106,10 @@ func Search(ctx context.Context, gw *gateway.Gateway, endpoint, query string) ([
 	values.Set("q", query)
 	values.Set("format", "json")
 	target.RawQuery = values.Encode()
-	transport := gw.Transport()
-	defer transport.CloseIdleConnections()
 
 	// A search engine answers a query such as "!!name" with a redirect to a site of the query's choosing.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	_, body, err := get(ctx, target.String(), &http.Client{Transport: transport, CheckRedirect: stay})
+	_, body, err := get(ctx, target.String(), &http.Client{Transport: gw.Transport(), CheckRedirect: stay})
 	if err != nil {
 		return nil, fmt.Errorf("search: %w", err)
 	}
