@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"time"
 
 	"github.com/airlock-run/airlock/api"
@@ -57,7 +58,11 @@ func (m *Manager) ReceiveTree(caller plan.Caller, upload io.Reader, base, projec
 	if err != nil {
 		return api.TreeReceipt{}, err
 	}
-	return lib.Receive(upload, base, project)
+	capacity := int64(m.config.Retention.DiskCap)
+	if caller.Operator {
+		capacity = math.MaxInt64
+	}
+	return lib.Receive(upload, base, project, capacity)
 }
 
 // Library returns the store of the content that the session's changes name.

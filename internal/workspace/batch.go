@@ -46,7 +46,7 @@ func (b *batch) Put(content io.Reader) (hash tree.Hash, size int64, err error) {
 		if b.pack, err = b.lib.takePack(); err != nil {
 			return hash, 0, err
 		}
-		b.buf, b.flushed = batchBuffers.Get().(*batchBuffer)[:0], b.pack.size
+		b.buf, b.flushed = batchBuffers.Get().(*batchBuffer)[:0], b.pack.size.Load()
 	}
 	if cap(b.buf)-len(b.buf) <= sizeLength {
 		if err := b.flush(); err != nil {
@@ -139,8 +139,8 @@ func (b *batch) close() {
 	if b.pack == nil {
 		return
 	}
-	if info, err := b.pack.file.Stat(); err != nil || info.Size() > b.pack.size {
-		_ = b.pack.file.Truncate(b.pack.size) // what stays is overwritten, or collected
+	if info, err := b.pack.file.Stat(); err != nil || info.Size() > b.pack.size.Load() {
+		_ = b.pack.file.Truncate(b.pack.size.Load()) // what stays is overwritten, or collected
 	}
 	batchBuffers.Put((*batchBuffer)(b.buf[:cap(b.buf)]))
 	b.lib.mu.Lock()
@@ -153,7 +153,7 @@ func (l *Library) takePack() (*pack, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, p := range l.packs {
-		if !p.taken && p.size < fullPack {
+		if !p.taken && p.size.Load() < fullPack {
 			p.taken = true
 			return p, nil
 		}

@@ -133,7 +133,7 @@ func (l *Library) condemn(needed map[tree.Hash]bool, since time.Time) map[*pack]
 	}
 	wasteful := map[*pack][]blob{}
 	for _, p := range l.packs {
-		if !p.taken && p.written.Before(since) && p.size-int64(len(packMagic))-inUse[p] > p.size/wasteShare {
+		if !p.taken && p.written.Before(since) && p.size.Load()-int64(len(packMagic))-inUse[p] > p.size.Load()/wasteShare {
 			p.taken, wasteful[p] = true, nil
 		}
 	}
@@ -175,5 +175,5 @@ func (l *Library) rewrite(p *pack, survivors []blob) (freed int64, err error) {
 	l.mu.Lock()
 	l.packs = slices.DeleteFunc(l.packs, func(other *pack) bool { return other == p })
 	l.mu.Unlock()
-	return p.size - b.read, p.remove()
+	return p.size.Load() - b.read, p.remove()
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/airlock-run/airlock/internal/fault"
@@ -32,7 +33,7 @@ type pack struct {
 	path string   // without a suffix
 	file *os.File // of a removed pack, closed by the runtime when the last reader has gone
 
-	size    int64 // up to the end of the last indexed blob
+	size    atomic.Int64 // up to the end of the last indexed blob
 	records int64
 	written time.Time
 	taken   bool
@@ -52,6 +53,12 @@ type blob struct {
 	location
 }
 
+func newPack(path string, file *os.File) *pack {
+	p := &pack{path: path, file: file}
+	p.size.Store(int64(len(packMagic)))
+	return p
+}
+
 func createPack(path string) (*pack, error) {
 	if err := os.Remove(path + indexSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -63,7 +70,7 @@ func createPack(path string) (*pack, error) {
 	if _, err := file.WriteString(packMagic); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &pack{path: path, file: file, size: int64(len(packMagic))}, nil
+	return newPack(path, file), nil
 }
 
 // openPack returns a pack and its blobs. It indexes what a crash left unindexed.
@@ -88,17 +95,18 @@ func openPack(path string) (_ *pack, _ []blob, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, err
 	}
-	p := &pack{path: path, file: file, size: int64(len(packMagic))}
+	p := newPack(path, file)
 	blobs := make([]blob, 0, len(index)/recordLength)
 	for ; len(index) >= recordLength; index = index[recordLength:] {
 		body, sum := index[:recordLength-crc32.Size], index[recordLength-crc32.Size:]
-		b := blob{tree.Hash(body), location{p, p.size + sizeLength, int64(binary.LittleEndian.Uint64(body[sha256.Size:]))}}
+		b := blob{tree.Hash(body), location{p, p.size.Load() + sizeLength, int64(binary.LittleEndian.Uint64(body[sha256.Size:]))}}
 		if crc32.ChecksumIEEE(body) != binary.LittleEndian.Uint32(sum) || b.offset+b.size > info.Size() {
 			break
 		}
-		blobs, p.size, p.records = append(blobs, b), b.offset+b.size, p.records+1
+		blobs, p.records = append(blobs, b), p.records+1
+		p.size.Store(b.offset + b.size)
 	}
-	if p.size < info.Size() {
+	if p.size.Load() < info.Size() {
 		tail, err := p.readTail(info.Size())
 		if err == nil {
 			err = p.commit(tail)
@@ -130,8 +138,8 @@ func checkMagic(file *os.File) error {
 // readTail hashes the blobs past the index. A torn one gets a hash that nothing refers to.
 func (p *pack) readTail(end int64) ([]blob, error) {
 	var tail []blob
-	in := bufio.NewReaderSize(io.NewSectionReader(p.file, p.size, end-p.size), tree.StreamBuffer)
-	for at := p.size + sizeLength; at < end; {
+	in := bufio.NewReaderSize(io.NewSectionReader(p.file, p.size.Load(), end-p.size.Load()), tree.StreamBuffer)
+	for at := p.size.Load() + sizeLength; at < end; {
 		var size int64
 		if err := binary.Read(in, binary.LittleEndian, &size); err != nil {
 			return nil, err
@@ -151,7 +159,7 @@ func (p *pack) readTail(end int64) ([]blob, error) {
 
 // commit makes durable the blobs that were written after p.size, and cuts off what follows them.
 func (p *pack) commit(blobs []blob) error {
-	end := p.size
+	end := p.size.Load()
 	records := make([]byte, 0, len(blobs)*recordLength)
 	for _, b := range blobs {
 		start := len(records)
@@ -173,7 +181,8 @@ func (p *pack) commit(blobs []blob) error {
 	if err = errors.Join(err, index.Close()); err != nil {
 		return err
 	}
-	p.size, p.records, p.written = end, p.records+int64(len(blobs)), time.Now()
+	p.size.Store(end)
+	p.records, p.written = p.records+int64(len(blobs)), time.Now()
 	return nil
 }
 

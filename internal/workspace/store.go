@@ -121,6 +121,15 @@ func (l *Library) close() error {
 	return errors.Join(errs...)
 }
 
+func (l *Library) size() (total int64) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, p := range l.packs {
+		total += p.size.Load()
+	}
+	return total
+}
+
 func (l *Library) locate(hash tree.Hash) (location, bool) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()

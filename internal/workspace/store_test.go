@@ -61,7 +61,7 @@ func upload(t testing.TB, lib *Library, dir, base string) (id string, sent int) 
 			var body bytes.Buffer
 			check(t, write(&body))
 			sent += body.Len()
-			receipt, err := lib.Receive(&body, base, "project")
+			receipt, err := lib.Receive(&body, base, "project", tree.MaxBytes)
 			for _, hash := range receipt.Missing {
 				missing = append(missing, must(tree.ParseHash(hash)))
 			}
@@ -143,6 +143,7 @@ func TestABadUploadStoresNothing(t *testing.T) {
 		"escapes":    func(e *tree.Entry) int { e.Path = "../f"; return 0 },
 		"wrong size": func(e *tree.Entry) int { e.Size--; return 0 },
 		"no hash":    func(e *tree.Entry) int { e.Hash = tree.Hash{}; return 0 },
+		"no room":    func(*tree.Entry) int { return 0 },
 		"cut off":    func(*tree.Entry) int { return 1 << 20 },
 	} {
 		var body bytes.Buffer
@@ -154,7 +155,11 @@ func TestABadUploadStoresNothing(t *testing.T) {
 		tree.WriteDelta(w, tree.Delta{spoiled}, tree.Hashes)
 		check(t, w.Flush())
 		body.Truncate(body.Len() - cut)
-		if _, err := lib.Receive(&body, "", ""); !fault.Is(err, fault.Invalid) {
+		capacity, kind := int64(tree.MaxBytes), fault.Invalid
+		if name == "no room" {
+			capacity, kind = entry.Size, fault.Exhausted
+		}
+		if _, err := lib.Receive(&body, "", "", capacity); !fault.Is(err, kind) {
 			t.Errorf("%s: %v", name, err)
 		}
 		same(t, before, packBytes(lib))

@@ -218,17 +218,23 @@ func (b *batch) lacks(files tree.Manifest) (missing []tree.Hash, err error) {
 
 // Receive reads an upload, which is a delta against the tree base. The latest
 // tree of each project outlives its sessions, as the base of the next upload.
-func (l *Library) Receive(upload io.Reader, base, project string) (api.TreeReceipt, error) {
+// The upload may not take the library past capacity.
+func (l *Library) Receive(upload io.Reader, base, project string, capacity int64) (api.TreeReceipt, error) {
 	files, err := l.Manifest(base)
 	if err != nil {
 		return api.TreeReceipt{}, err
 	}
-	b := l.newBatch(tree.MaxBytes)
+	room := max(capacity-l.size(), 0)
+	b := l.newBatch(min(room, tree.MaxBytes))
 	defer b.close()
 	files, err = tree.ReceiveUpload(upload, files, func(content io.Reader) error {
 		_, _, err := b.Put(content)
 		return err
 	})
+	if b.read > room {
+		err = fault.New(fault.Exhausted, "with this upload your files on the server would pass %s", api.Size(capacity)).
+			Fix("remove sessions and run `airlock gc`, leave large files out in .airlockignore, or raise retention.disk_cap")
+	}
 	if err != nil {
 		return api.TreeReceipt{}, err
 	}

@@ -16,8 +16,8 @@ func call(ctx context.Context, conn *wire.Conn, method wire.Method[Dir, wire.Non
 	if err != nil {
 		return err
 	}
-	defer stream.Close()
-	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
+	defer stream.Abort()
+	defer context.AfterFunc(ctx, stream.Abort)()
 	if err = talk(newExchange(stream), stream); err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
