@@ -83,18 +83,19 @@ func (c *Client) UploadTree(ctx context.Context, u Upload) (id string, sent tree
 // ChangeOptions choose among a session's changes.
 type ChangeOptions struct {
 	Paths []string // only these, and what is below them
+	Tree  string   // the state that a recent Changes named, in place of the present one
 	Stat  bool     // count lines; Patch does not use it
 }
 
 // Changes lists what the agent phase did to the workspace and is not yet applied.
 func (c *Client) Changes(ctx context.Context, session string, options ChangeOptions) (api.Changes, error) {
-	query := url.Values{"path": options.Paths, "stat": {strconv.FormatBool(options.Stat)}}
+	query := url.Values{"path": options.Paths, "tree": {options.Tree}, "stat": {strconv.FormatBool(options.Stat)}}
 	return call[api.Changes](ctx, c, request{method: http.MethodGet, path: sessionPath(session, "changes"), query: query})
 }
 
 // Patch returns the same changes in the form that `git apply` takes.
 func (c *Client) Patch(ctx context.Context, session string, options ChangeOptions) (io.ReadCloser, error) {
-	return c.download(ctx, request{method: http.MethodGet, path: sessionPath(session, "patch"), query: url.Values{"path": options.Paths}})
+	return c.download(ctx, request{method: http.MethodGet, path: sessionPath(session, "patch"), query: url.Values{"path": options.Paths, "tree": {options.Tree}}})
 }
 
 func (c *Client) download(ctx context.Context, r request) (io.ReadCloser, error) {

@@ -56,6 +56,7 @@ SESSION may be left out when just one session of this directory has changes.`,
 		if *stat {
 			return printStat(a.stdout, changes.Changes)
 		}
+		options.Tree = changes.Tree
 		text, err := c.Patch(ctx, session.ID, options)
 		if err != nil {
 			return err

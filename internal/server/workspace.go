@@ -24,13 +24,21 @@ type uploadInput struct {
 	Project string `query:"project" maxLength:"4096" doc:"The latest tree of each project is kept for a week, as the next base."`
 }
 
-// ChosenPaths is part of the input of the routes about changes.
-type ChosenPaths struct {
+// ChosenChanges is part of the input of the routes about changes.
+type ChosenChanges struct {
 	Paths []string `query:"path,explode" doc:"Only these paths and what is below them."`
+	Tree  string   `query:"tree" maxLength:"64" doc:"The state that a recent list of changes named, in place of the present one."`
+}
+
+func (in *ChosenChanges) changes(c *call) (session.Changes, error) {
+	if in.Tree != "" {
+		return c.session.ChangesAt(in.Tree, in.Paths)
+	}
+	return c.session.Changes(c.ctx, in.Paths)
 }
 
 type changesInput struct {
-	ChosenPaths
+	ChosenChanges
 	Stat bool `query:"stat" doc:"Count the lines."`
 }
 
@@ -104,7 +112,7 @@ func (s *Server) workspaceRoutes() {
 }
 
 func listChanges(c *call, in *changesInput) (api.Changes, error) {
-	changes, err := c.session.Changes(c.ctx, in.Paths)
+	changes, err := in.changes(c)
 	if err != nil {
 		return api.Changes{}, err
 	}
@@ -121,8 +129,8 @@ func listChanges(c *call, in *changesInput) (api.Changes, error) {
 	return api.Changes{Tree: changes.Tree, Changes: list, SetupChanged: changes.SetupChanged}, nil
 }
 
-func sendPatch(c *call, in *ChosenPaths) error {
-	changes, err := c.session.Changes(c.ctx, in.Paths)
+func sendPatch(c *call, in *ChosenChanges) error {
+	changes, err := in.changes(c)
 	if err != nil {
 		return err
 	}

@@ -20,11 +20,8 @@ type Changes struct {
 
 // Changes lists the changes at or below paths, or all of them. A parked or
 // expired session answers from what was stored when its sandbox stopped.
-func (s *Session) Changes(ctx context.Context, paths []string) (c Changes, err error) {
-	if c.Library, err = s.Library(); err != nil {
-		return c, err
-	}
-	err = s.locked(ctx, func(ctx context.Context) error {
+func (s *Session) Changes(ctx context.Context, paths []string) (Changes, error) {
+	err := s.locked(ctx, func(ctx context.Context) error {
 		state, rec := s.view()
 		switch {
 		case state == api.StateSetupFailed:
@@ -35,10 +32,19 @@ func (s *Session) Changes(ctx context.Context, paths []string) (c Changes, err e
 		return s.visit(ctx, func(b *box) error { return s.examine(ctx, b) })
 	})
 	if err != nil {
+		return Changes{}, err
+	}
+	_, rec := s.view()
+	return s.ChangesAt(rec.Files.Latest, paths)
+}
+
+// ChangesAt is Changes for a state that an earlier call named, without another look at the workspace.
+func (s *Session) ChangesAt(id string, paths []string) (c Changes, err error) {
+	if c.Library, err = s.Library(); err != nil {
 		return c, err
 	}
 	_, rec := s.view()
-	c.Tree = rec.Files.Latest
+	c.Tree = id
 	if c.List, err = c.Library.Changes(rec.Files.Baseline, c.Tree); err != nil {
 		return c, err
 	}

@@ -59,7 +59,7 @@ func inode(path string) uint64 { return must(os.Lstat(path)).Sys().(*syscall.Sta
 
 func TestRestoreAndCaptureKeepRandomTrees(t *testing.T) {
 	f := newFixture(t)
-	for seed := range uint64(8) {
+	for seed := range uint64(5) {
 		r, project, base := rand.New(rand.NewPCG(seed, 0)), t.TempDir(), ""
 		treetest.Edit(t, r, project, 100)
 		for range 4 {

@@ -82,6 +82,9 @@ func TestChangesAreServedWithoutWaking(t *testing.T) {
 	session := must(c.Session(ctx, id))
 	same(t, true, session.Changed)
 	same(t, api.StateParked, session.State)
+
+	h.Shell(id, "echo newer >a")
+	contains(t, string(must(io.ReadAll(must(c.Patch(ctx, id, client.ChangeOptions{Tree: changes.Tree}))))), "-old\n+new\n")
 }
 
 func TestArchives(t *testing.T) {
