@@ -10,9 +10,13 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 
 	"github.com/airlock-run/airlock/api"
 )
+
+// quietStream is how long a stream must have lasted for its end to be a proxy's idle limit, and not an outage.
+const quietStream = 10 * time.Second
 
 func turnPath(id, below string) string { return "/v1/turns/" + escapeSegment(id) + below }
 
@@ -41,7 +45,7 @@ func (c *Client) TurnEvents(ctx context.Context, id string) iter.Seq2[api.TurnEv
 		var lost outage
 		for after := 0; ; {
 			r := request{method: http.MethodGet, path: turnPath(id, "/events"), query: url.Values{"after": {strconv.Itoa(after)}}}
-			failure := c.broken(ctx, io.EOF) // should it stop short of the end
+			asked, failure := time.Now(), c.broken(ctx, io.EOF) // should it stop short of the end
 			for event, err := range lines[api.TurnEvent](ctx, c, r) {
 				if err != nil {
 					failure = err
@@ -50,6 +54,9 @@ func (c *Client) TurnEvents(ctx context.Context, id string) iter.Seq2[api.TurnEv
 				if after, lost = max(after, event.Seq), (outage{}); !yield(event, nil) || event.Type == api.TurnEnded {
 					return
 				}
+			}
+			if time.Since(asked) > quietStream && !errors.Is(failure, errNotTaken) {
+				lost = outage{}
 			}
 			if mayPass(failure) {
 				failure = lost.wait(ctx, failure)

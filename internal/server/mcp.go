@@ -1,12 +1,10 @@
 package server
 
 import (
-	"errors"
-	"io"
+	"encoding/json"
 	"net/http"
 	"net/url"
 	"sync"
-	"time"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -14,13 +12,19 @@ import (
 )
 
 type mcpInput struct {
+	MCPPeer
+	Body json.RawMessage
+}
+
+// MCPPeer is part of the input of the MCP routes.
+type MCPPeer struct {
 	Session    string `query:"session" doc:"The session to work in. Without one, the connection gets its own at its first tool call."`
 	Profile    string `query:"profile" doc:"The profile of that session."`
 	Connection string `header:"Mcp-Session-Id" maxLength:"64" doc:"From the answer to initialize."`
 	Version    string `header:"Mcp-Protocol-Version"`
 }
 
-func (in *mcpInput) peer(c *call) mcp.Peer {
+func (in *MCPPeer) peer(c *call) mcp.Peer {
 	return mcp.Peer{Caller: c.caller, Connection: in.Connection, Version: in.Version, Session: in.Session, Profile: in.Profile}
 }
 
@@ -28,13 +32,13 @@ func (s *Server) mcpRoutes() {
 	tools := sync.OnceValue(func() *mcp.Server {
 		return &mcp.Server{Config: s.service.Config, Sessions: s.service.Sessions, Gateway: s.service.Gateway, Quota: s.service.Quota}
 	})
-	handle(s, route{id: "mcp", pattern: "POST /mcp", summary: "Send a message of the Model Context Protocol", takes: jsonType, gives: []media{{name: jsonType}}},
+	handle(s, route{id: "mcp", pattern: "POST /mcp", summary: "Send a message of the Model Context Protocol", gives: []media{{name: jsonType}}},
 		func(c *call, in *mcpInput) error {
-			message, err := s.readMCP(c)
-			if err != nil {
-				return err
+			origin := c.request.Header.Get("Origin")
+			if from, err := url.Parse(origin); origin != "" && (err != nil || from.Host != c.request.Host) {
+				return fault.New(fault.Denied, "a page of another origin may not call this endpoint")
 			}
-			answer, err := tools().Handle(c.ctx, in.peer(c), message)
+			answer, err := tools().Handle(c.ctx, in.peer(c), in.Body)
 			if err != nil {
 				return err
 			}
@@ -51,21 +55,5 @@ func (s *Server) mcpRoutes() {
 			return err
 		})
 	handle(s, route{id: "close-mcp", pattern: "DELETE /mcp", summary: "End an MCP connection, and its own session unless that holds changes"},
-		func(c *call, in *mcpInput) error { return tools().Close(c.ctx, in.peer(c)) })
-}
-
-func (s *Server) readMCP(c *call) ([]byte, error) {
-	if origin := c.request.Header.Get("Origin"); origin != "" {
-		if from, err := url.Parse(origin); err != nil || from.Host != c.request.Host {
-			return nil, fault.New(fault.Denied, "a page of another origin may not call this endpoint")
-		}
-	}
-	_ = c.control.SetReadDeadline(time.Now().Add(bodyTimeout))
-	defer func() { _ = c.control.SetReadDeadline(time.Time{}) }()
-	limit := s.config.Requests.MaxBody
-	message, err := io.ReadAll(http.MaxBytesReader(c.writer, c.request.Body, int64(limit)))
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return nil, fault.New(fault.TooLarge, "the message is over the limit of %s", limit).Fix("send less at once, or ask the operator to raise requests.max_body")
-	}
-	return message, err
+		func(c *call, in *MCPPeer) error { return tools().Close(c.ctx, in.peer(c)) })
 }

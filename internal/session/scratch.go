@@ -17,7 +17,7 @@ const scratchPrefix = "\nscratch "
 // nothing comes in either. Its guest ends it after lifetime, whatever becomes of the server.
 func (m *Manager) Scratch(ctx context.Context, owner, key, profile string, lifetime api.Duration) (*Session, error) {
 	if s := m.FindScratch(owner, key); s != nil {
-		return s, s.checkLifetime()
+		return s, nil
 	}
 	order, err := m.planner.Bare(profile)
 	if err != nil {
@@ -55,8 +55,7 @@ func (s *Session) lifeLeft() time.Duration {
 
 func (s *Session) checkLifetime() error {
 	if s.lifeLeft() < 0 {
-		_, rec := s.view()
-		return fault.New(fault.Exhausted, "the sandbox has reached the end of its lifetime of %s", rec.Retention.TTL)
+		return fault.New(fault.Exhausted, "the sandbox has reached the end of its lifetime")
 	}
 	return nil
 }

@@ -183,7 +183,11 @@ func (c *Call) Admit() error {
 // Run carries out an admitted call.
 func (c *Call) Run(ctx context.Context) api.ToolResult {
 	out := link.NewCapture(maxResult)
-	return resultOf(out, c.action.run(ctx, c, out))
+	err := c.action.run(ctx, c, out)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return resultOf(out, err)
 }
 
 // Resume finishes a call that was admitted under a server which has since died. Nothing that could

@@ -111,10 +111,14 @@ func (r *run) cleanUp() error {
 }
 
 func (r *run) session(ctx context.Context) (*session.Session, error) {
-	if r.rec.Session == "" {
-		return r.w.Sessions.Scratch(ctx, r.rec.Owner, r.id, r.rec.Profile, r.profile.Turns.Lifetime)
+	if r.rec.Session != "" {
+		return r.w.Sessions.Get(plan.Operator, r.rec.Session)
 	}
-	return r.w.Sessions.Get(plan.Operator, r.rec.Session)
+	left := time.Until(r.rec.SandboxEnds)
+	if left <= 0 {
+		return nil, fault.New(fault.Exhausted, "the sandbox has reached the end of its lifetime of %s", r.profile.Turns.Lifetime).Fix("answer with what you have")
+	}
+	return r.w.Sessions.Scratch(ctx, r.rec.Owner, r.id, r.rec.Profile, api.Duration(left))
 }
 
 func (r *run) work(ctx context.Context) (err error) {
@@ -230,6 +234,9 @@ func (r *run) dispatch(ctx context.Context, call api.ToolCall, offered []string,
 	}
 	if refusal != nil {
 		return tool.Refusal(refusal), nil
+	}
+	if r.gate.Scratch && checked.Effect == tool.Runs && r.rec.SandboxEnds.IsZero() {
+		r.rec.SandboxEnds = time.Now().Add(r.profile.Turns.Lifetime.Std())
 	}
 	r.add(step{TurnEvent: api.TurnEvent{Type: api.TurnCall, Call: &call}})
 	if err := r.commit(); err != nil {

@@ -57,6 +57,8 @@ type Worker struct {
 type record struct {
 	api.Turn
 	Gate tool.State `json:"gate,omitzero"`
+	// SandboxEnds is set at the first run of a turn without a session. A sandbox that replaces a lost one ends then too.
+	SandboxEnds time.Time `json:"sandbox_ends,omitzero"`
 	// Released says that the last worker left in good order, which does not count as an attempt.
 	Released bool `json:"released,omitempty"`
 }

@@ -42,7 +42,8 @@ func newRig(t *testing.T, settings string) *rig {
 	t.Cleanup(search.Close)
 	r.Write(r.Path("key"), modelKey+"\n")
 	model := fmt.Sprintf("model = 'scripted'\nupstream = %q\nkey = 'file:%s'", r.model.URL, r.Path("key"))
-	r.Configure(strings.NewReplacer("MODEL", model, "SEARCH", "'"+search.URL+"'", "ROUTE", strings.Replace(model, "model = 'scripted'", "protocol = 'openai'", 1)).
+	route := fmt.Sprintf("protocol = 'openai'\nupstream = %q\nfrom = 'file:%s'", r.model.URL, r.Path("key"))
+	r.Configure(strings.NewReplacer("MODEL", model, "SEARCH", "'"+search.URL+"'", "ROUTE", route).
 		Replace("[profiles.default.turns]\nMODEL\n" + settings))
 	return r
 }

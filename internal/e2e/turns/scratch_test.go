@@ -70,7 +70,7 @@ func TestTheLifetimeEndsASandboxWithNoServerToCleanUp(t *testing.T) {
 		t.Errorf("the command lived for %s", took)
 	}
 	r.OK("ls")
-	r.results(r.finish(id, "completed"), "may or may not", "error")
+	r.results(r.finish(id, "completed"), "may or may not", "lifetime of 5s")
 }
 
 func TestLimitsEndATurnAndItsSandbox(t *testing.T) {

@@ -130,7 +130,7 @@ func TestReplKeepsHistoryAsksForApprovalAndUndoes(t *testing.T) {
 		t.Errorf("the workspace holds %q", files)
 	}
 	third := r.model.Requests("third")
-	if told := fmt.Sprint(third[1].Messages); !strings.Contains(told, "made the first") || strings.Contains(told, "second") || !strings.Contains(told, "declined") {
+	if told := fmt.Sprint(third[1].Messages); !strings.Contains(told, "made the first") || strings.Contains(told, "touch second") || !strings.Contains(told, "declined") {
 		t.Errorf("the third turn was told %s", told)
 	}
 	if told := r.model.Requests("fifth")[0].Messages; len(told) != 2 {
