@@ -56,8 +56,8 @@ func Glibc(t testing.TB, extra ...Entry) string {
 	m := &machine{t: t, entries: skeleton(), copied: map[string]bool{"/": true, "/etc": true}}
 	var programs []string
 	for program := range strings.FieldsSeq(`sh bash git python3 curl dpkg dpkg-deb dpkg-split dpkg-query tar gzip diff grep sed find xargs
-		basename cat chmod chown cp cut date dd dirname du echo env false head id kill ln ls mkdir mkfifo mktemp mv nproc od printenv printf pwd readlink
-		rm rmdir seq setsid sha256sum sleep sort stat stty tail tee test timeout touch tr true tty uname wc whoami yes`) {
+		basename cat chmod chown cp cut date dd dirname du echo env false head id kill ln ls mkdir mkfifo mktemp mount mv nproc od printenv printf pwd readlink
+		rm rmdir seq setsid sha256sum sleep sort stat stty tac tail tee test timeout touch tr true tty uname unshare wc whoami yes`) {
 		programs = append(programs, "/usr/bin/"+program)
 	}
 	programs = append(programs, "/sbin/ldconfig", "/sbin/start-stop-daemon", "/bin/sh", "/bin/bash",

@@ -25,10 +25,16 @@ type conn struct {
 	frames    *bufio.Reader
 	left      int    // of the current frame of standard output
 	lastWords []byte // the start of standard error
+	closed    func()
 }
 
 func newConn(attached client.HijackedResponse) *conn {
-	return &conn{Conn: attached.Conn, frames: bufio.NewReaderSize(attached.Reader, connBuffer)}
+	return &conn{Conn: attached.Conn, frames: bufio.NewReaderSize(attached.Reader, connBuffer), closed: func() {}}
+}
+
+func (c *conn) Close() error {
+	c.closed()
+	return c.Conn.Close()
 }
 
 func (c *conn) Read(p []byte) (int, error) {

@@ -49,16 +49,19 @@ type Provider struct {
 	client  *client.Client
 	trash   *trash.Bin
 
+	rootInterval time.Duration
+
 	closing    context.Context
 	close      context.CancelFunc
 	background sync.WaitGroup
 	preparing  singleflight.Group // of images
 	installing sync.Mutex         // the guest's volume; taken before mu
 
-	mu      sync.Mutex
-	engine  *engine              // nil until the engine has answered
-	helpers map[string]bool      // that this process is using
-	usage   map[string]*sampling // by sandbox
+	mu         sync.Mutex
+	engine     *engine              // nil until the engine has answered
+	helpers    map[string]bool      // that this process is using
+	usage      map[string]*sampling // by sandbox
+	stoppedFor map[string]string    // why the provider itself stopped a sandbox
 }
 
 var (
@@ -69,7 +72,10 @@ var (
 
 // New returns a provider. It does not contact the engine.
 func New(options Options) (*Provider, error) {
-	p := &Provider{options: options, prefix: provider.NamePrefix(options.Installation), helpers: map[string]bool{}, usage: map[string]*sampling{}}
+	p := &Provider{
+		options: options, prefix: provider.NamePrefix(options.Installation), rootInterval: rootCheckInterval,
+		helpers: map[string]bool{}, usage: map[string]*sampling{}, stoppedFor: map[string]string{},
+	}
 	bin := filepath.Join(options.Dir, "trash")
 	err := errors.Join(os.MkdirAll(bin, 0o700), os.MkdirAll(p.bindDir(""), 0o700))
 	if err != nil {

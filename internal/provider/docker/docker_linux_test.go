@@ -32,7 +32,7 @@ func opener(t testing.TB, options Options) providertest.Open {
 
 func TestConformanceWithBindMounts(t *testing.T) {
 	t.Parallel()
-	providertest.Run(t, opener(t, Options{Host: dockertest.New(t).Host}), providertest.Options{Image: imagetest.Busybox(t)})
+	providertest.Run(t, opener(t, Options{Host: dockertest.New(t).Host}), providertest.Options{Image: imagetest.Glibc(t), Programs: []string{"bash", "python3", "git"}})
 }
 
 // An engine with user namespaces gets volumes, and offers root.

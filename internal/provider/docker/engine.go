@@ -133,7 +133,7 @@ func (p *Provider) Capabilities(ctx context.Context) (provider.Capabilities, err
 			limit(api.ControlCPU, e.CPUCfsQuota),
 			limit(api.ControlMemory, e.MemoryLimit),
 			limit(api.ControlPids, e.PidsLimit),
-			{Name: api.ControlDisk, State: api.Monitored, Detail: "the guest measures the workspace, home and temporary directories"},
+			{Name: api.ControlDisk, State: api.Monitored, Detail: "the guest measures the workspace, home and temporary directories, and the engine the rest"},
 		},
 		DefaultImage: defaultImage,
 		Freeze:       e.CgroupDriver != "none",

@@ -166,6 +166,20 @@ func TestWhatIsRemovedFromOutside(t *testing.T) {
 	wantFault(t, err, fault.NotFound, "is gone")
 }
 
+func TestWritingAmongTheImagesFilesIsBounded(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, dockertest.New(t), Options{}, imagetest.Busybox(t, imagetest.Dir("open", 0o777)))
+	f.Provider.(*Provider).rootInterval = 10 * time.Millisecond
+	spec := f.Spec(t)
+	spec.Limits.Disk = 1 << 20
+	_, err := f.Start(t, spec).Start(t.Context(), providertest.Shell(`sleep 1; head -c 3000000 /dev/zero >/open/big`))
+	check(t, err)
+	testenv.Eventually(t, "the sandbox to be stopped", func() bool {
+		status, _ := f.Inspect(t.Context(), spec.Name)
+		return status.State == provider.Stopped && strings.Contains(status.Reason, "disk limit (1m)")
+	})
+}
+
 func TestGuestStopsOnceItsServerIsGone(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, dockertest.New(t), Options{}, imagetest.Busybox(t))

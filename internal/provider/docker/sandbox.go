@@ -31,7 +31,10 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (net.Conn, er
 	if guestIsMissing(err, p.prefix) {
 		conn, err = p.create(ctx, e, spec, true)
 	}
-	return conn, p.explain(err, "create sandbox %s", spec.Name)
+	if err != nil {
+		return nil, p.explain(err, "create sandbox %s", spec.Name)
+	}
+	return p.watchRoot(conn, spec), nil
 }
 
 // guestIsMissing recognises a guest's volume that was pruned, or never filled to the end.
@@ -39,7 +42,7 @@ func guestIsMissing(err error, prefix string) bool {
 	return err != nil && (strings.Contains(err.Error(), guestPath) || strings.Contains(err.Error(), prefix+"guest-"))
 }
 
-func (p *Provider) create(ctx context.Context, e *engine, spec provider.Spec, refillGuest bool) (_ net.Conn, err error) {
+func (p *Provider) create(ctx context.Context, e *engine, spec provider.Spec, refillGuest bool) (_ *conn, err error) {
 	spec.Workdir = path.Clean(spec.Workdir)
 	shown, err := rootfs.CheckPaths(spec, p.options.Private)
 	switch {
@@ -117,7 +120,7 @@ func (p *Provider) createContainer(ctx context.Context, spec provider.Spec, opti
 }
 
 // start runs a stopped container, and returns its standard input and output.
-func (p *Provider) start(ctx context.Context, id string) (net.Conn, error) {
+func (p *Provider) start(ctx context.Context, id string) (*conn, error) {
 	attached, err := p.client.ContainerAttach(ctx, id, client.ContainerAttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil {
 		return nil, err
@@ -150,16 +153,19 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (net.Conn, e
 	case state == provider.Stopped:
 		open = p.start
 	}
-	var conn net.Conn
+	var opened *conn
 	if err == nil {
-		conn, err = open(ctx, found.ID)
+		opened, err = open(ctx, found.ID)
 	}
-	return conn, p.explain(err, "connect to sandbox %s", spec.Name)
+	if err != nil {
+		return nil, p.explain(err, "connect to sandbox %s", spec.Name)
+	}
+	return p.watchRoot(opened, spec), nil
 }
 
 // relay reaches a guest whose standard input ended with an earlier connection.
 // The guest has held its address since before any command ran.
-func (p *Provider) relay(ctx context.Context, id string) (net.Conn, error) {
+func (p *Provider) relay(ctx context.Context, id string) (*conn, error) {
 	exec, err := p.client.ExecCreate(ctx, id, client.ExecCreateOptions{
 		Cmd: []string{guestPath, "relay", guestAddress}, AttachStdin: true, AttachStdout: true, AttachStderr: true,
 	})
@@ -204,6 +210,8 @@ func (p *Provider) Inspect(ctx context.Context, name string) (provider.Status, e
 	switch {
 	case status.State != provider.Stopped:
 		status.Usage = p.sample(ctx, name)
+	case p.whyStopped(name) != "":
+		status.Reason = p.whyStopped(name)
 	case found.State.Status == container.StateRemoving:
 		status.Reason = "its container is being removed from the engine"
 	case found.State.OOMKilled:
@@ -220,7 +228,6 @@ func (p *Provider) Stop(ctx context.Context, name string) error {
 	if err != nil || runState(found.State.Status) == provider.Stopped {
 		return err
 	}
-	defer p.forgetUsage(name)
 	if found.State.Paused {
 		_ = p.Thaw(ctx, name) // Podman stops no paused container
 	}
@@ -234,7 +241,7 @@ func (p *Provider) Remove(ctx context.Context, name string) error {
 	if err := p.checkName(name); err != nil {
 		return err
 	}
-	defer p.forgetUsage(name)
+	defer p.forget(name)
 	err := p.removeContainer(ctx, name)
 	for part := range scratchDirs {
 		if err == nil {

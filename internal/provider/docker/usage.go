@@ -66,8 +66,9 @@ func (p *Provider) refresh(s *sampling, name string) {
 	}
 }
 
-func (p *Provider) forgetUsage(name string) {
+func (p *Provider) forget(name string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.usage, name)
+	delete(p.stoppedFor, name)
 }

@@ -33,7 +33,7 @@ const RemapUsers = "--userns-remap=nobody:nogroup"
 const script = `set -e
 mount -t proc proc /proc
 mount -t tmpfs tmpfs /run
-for dir in /dev/shm /etc/docker /var/lib/containers; do if [ -d $dir ]; then mount -t tmpfs tmpfs $dir; fi; done
+for dir in /dev/shm /etc/docker /var/lib; do if [ -d $dir ]; then mount -t tmpfs tmpfs $dir; fi; done
 printf 'nobody:1900000000:65536\nnogroup:1900000000:65536\n' >/run/subids
 mount --bind /run/subids /etc/subuid
 mount --bind /run/subids /etc/subgid
