@@ -61,7 +61,7 @@ type testRegistry struct {
 
 func newRegistry(t *testing.T) *testRegistry {
 	r := &testRegistry{config: filepath.Join(t.TempDir(), "config.json")}
-	real := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	blobs := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		r.requests.Add(1)
 		if user, password, _ := request.BasicAuth(); user != "ada" || password != "sesame" {
@@ -75,7 +75,7 @@ func newRegistry(t *testing.T) *testRegistry {
 				return
 			}
 		}
-		real.ServeHTTP(w, request)
+		blobs.ServeHTTP(w, request)
 	}))
 	t.Cleanup(server.Close)
 	r.host = server.Listener.Addr().String()
