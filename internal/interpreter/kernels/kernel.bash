@@ -43,6 +43,7 @@ __airlock_next() {
 }
 
 # After an interrupt, this leaves every function and loop of the code, one command at a time.
+# shellcheck disable=SC2016 # the trap expands it
 __airlock_unwind='
 if [[ $BASH_COMMAND == __airlock_running=* ]]; then trap - DEBUG; set +T
 elif [[ ${FUNCNAME-} ]]; then return 130
