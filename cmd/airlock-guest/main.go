@@ -15,6 +15,7 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/boot"
 	"github.com/airlock-run/airlock/internal/guest/daemon"
+	"github.com/airlock-run/airlock/internal/guest/pod"
 	"github.com/airlock-run/airlock/internal/guest/sudo"
 	"github.com/airlock-run/airlock/internal/guest/wire"
 )
@@ -35,6 +36,7 @@ func run(args []string) error {
 	commands := map[string]func(args []string) error{
 		"serve":      serve,
 		boot.Command: boot.Main,
+		pod.Command:  pod.Main,
 		"relay":      relay,
 		"version":    version,
 	}

@@ -104,6 +104,9 @@ type VolumeSpec struct {
 	Name   string
 	Labels Labels
 	Size   api.Size
+	// For is the sandbox that will most likely come first, without its Verifier. It is
+	// a hint, for a provider whose ready sandboxes come with volumes of their own.
+	For Spec
 }
 
 // Spec describes a sandbox. It holds no secret and no user's variable: those

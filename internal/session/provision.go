@@ -177,6 +177,8 @@ func (s *Session) resolveImage(ctx context.Context, h host) error {
 func (s *Session) makeVolume(ctx context.Context, h host) error {
 	spec := provider.VolumeSpec{Name: s.m.resourceName(provider.KindVolume), Labels: provider.Labels{Created: s.created}}
 	s.update(func() { s.rec.Volume, spec.Size = spec.Name, s.rec.Plan.Limits.Disk })
+	_, rec := s.view()
+	spec.For = s.spec(h, &rec, api.PhaseAgent)
 	if err := h.CreateVolume(ctx, spec); err != nil {
 		return fmt.Errorf("make the workspace: %w", err)
 	}

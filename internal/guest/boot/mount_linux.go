@@ -249,7 +249,7 @@ func (m mount) place() error {
 	if err := attach(m.fd, m.target); err != nil {
 		return err
 	}
-	return copyDir(image, ".", m.target)
+	return CopyDir(image, ".", m.target)
 }
 
 // makeTarget makes sure that the mount point exists and that any user can walk to it.

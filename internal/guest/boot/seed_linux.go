@@ -8,9 +8,9 @@ import (
 	"path"
 )
 
-// copyDir copies a directory of the image into the workspace, with its modes
+// CopyDir copies a directory of the image into the workspace, with its modes
 // and times, since builds that the image already holds depend on them.
-func copyDir(image *os.Root, dir, workspace string) error {
+func CopyDir(image *os.Root, dir, workspace string) error {
 	listing, err := image.Open(dir)
 	if err != nil {
 		return err
@@ -38,7 +38,7 @@ func copyEntry(image *os.Root, name string, info fs.FileInfo, workspace string) 
 		return os.Symlink(link, target)
 	case fs.ModeDir:
 		if err = os.Mkdir(target, 0o700); err == nil {
-			err = copyDir(image, name, workspace)
+			err = CopyDir(image, name, workspace)
 		}
 	case 0:
 		err = copyFile(image, name, target)

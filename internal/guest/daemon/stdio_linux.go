@@ -18,7 +18,12 @@ func WithStdio(rest net.Listener) (net.Listener, error) {
 	if err := errors.Join(inErr, outErr); err != nil {
 		return nil, fmt.Errorf("take over standard input and output: %w", err)
 	}
-	return &stdioListener{Listener: rest, first: &stdioConn{in: in, out: out}}, nil
+	return WithFirst(&stdioConn{in: in, out: out}, rest), nil
+}
+
+// WithFirst returns a listener whose first connection is one that is open already.
+func WithFirst(first net.Conn, rest net.Listener) net.Listener {
+	return &primedListener{Listener: rest, first: first}
 }
 
 // takeOver moves a standard descriptor to one that can be polled and closed, and leaves /dev/null in its place.
@@ -35,12 +40,12 @@ func takeOver(standard int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), "stdio"), err
 }
 
-type stdioListener struct {
+type primedListener struct {
 	net.Listener
 	first net.Conn
 }
 
-func (l *stdioListener) Accept() (net.Conn, error) {
+func (l *primedListener) Accept() (net.Conn, error) {
 	if first := l.first; first != nil {
 		l.first = nil
 		return first, nil
