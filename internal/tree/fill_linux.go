@@ -212,7 +212,7 @@ func (r *restorer) closeDirs() error {
 		return err
 	}
 	defer cursor.Close()
-	for i := len(r.files) - 1; i >= 0; i-- {
+	for i := range slices.Backward(r.files) {
 		if e := &r.files[i]; e.Kind == Dir && r.todo[i] {
 			if !r.check(e.Path, r.closeDir(cursor, e)) {
 				break

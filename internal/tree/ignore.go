@@ -70,7 +70,7 @@ func (ig *Ignore) MatchEntry(path string, isDir bool) bool {
 	}
 	names := strings.Split(path, "/")
 	dir := path
-	for depth := len(names) - 1; depth >= 0; depth-- {
+	for depth := range slices.Backward(names) {
 		dir, _ = Split(dir)
 		for _, r := range slices.Backward(ig.rules[dir]) {
 			if r.dirOnly && !isDir {

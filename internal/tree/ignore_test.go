@@ -18,7 +18,7 @@ func TestIgnoreAgreesWithGit(t *testing.T) {
 	program, root := testenv.Program(t, "git"), t.TempDir()
 	git := func(args ...string) string {
 		out, err := exec.Command(program, append([]string{"-C", root, "-c", "core.excludesFile="}, args...)...).Output()
-		check(t, err)
+		testenv.Check(t, err)
 		return string(out)
 	}
 	git("init", "--quiet", "--template=")
@@ -37,11 +37,11 @@ func TestIgnoreAgreesWithGit(t *testing.T) {
 		for _, name := range []string{".gitignore", "a/.gitignore"} {
 			rules[name] = ""
 			for range r.IntN(5) {
-				line := []string{"", "", "!", "/", "!/"}[r.IntN(5)] + pieces[r.IntN(len(pieces))]
+				line := []string{[]string{"", "", "!", "/", "!/"}[r.IntN(5)] + pieces[r.IntN(len(pieces))]}
 				for r.IntN(3) == 0 {
-					line += "/" + pieces[r.IntN(len(pieces))]
+					line = append(line, pieces[r.IntN(len(pieces))])
 				}
-				rules[name] += line + []string{"\n", "\n", "/\n", "\r\n"}[r.IntN(4)]
+				rules[name] += strings.Join(line, "/") + []string{"\n", "\n", "/\n", "\r\n"}[r.IntN(4)]
 			}
 		}
 		treetest.Write(t, root, rules)
@@ -57,7 +57,7 @@ func TestIgnoreAgreesWithGit(t *testing.T) {
 
 func TestGlobs(t *testing.T) {
 	globs, err := tree.ParseGlobs([]string{"./dist/", "*.lock", "**/package.json", strings.Repeat("**/", 60) + strings.Repeat("*a", 60) + "b"})
-	check(t, err)
+	testenv.Check(t, err)
 	for path, want := range map[string]bool{
 		"dist/a/b.js": true, "yarn.lock": true, "package.json": true, "a/b/package.json": true,
 		"src/dist": false, "a/yarn.lock": false, strings.Repeat("d/", 60) + strings.Repeat("a", 200): false,

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/testenv"
 	"github.com/airlock-run/airlock/internal/tree"
 )
 
@@ -22,7 +23,7 @@ func file(path, content string) tree.Entry {
 func build(t testing.TB, entries ...tree.Entry) tree.Manifest {
 	t.Helper()
 	files, err := tree.Build(entries)
-	check(t, err)
+	testenv.Check(t, err)
 	return files
 }
 
@@ -51,7 +52,7 @@ func TestHostileManifestsAreRefused(t *testing.T) {
 func TestOverlayAndFilter(t *testing.T) {
 	below := build(t, file("a/x", "1"), file("a.b", "2"), file("b", "3"), file("c/x", "4"))
 	merged := below.Overlay(build(t, file("a", "5"), file("b/y", "6"), file("c/y", "7")))
-	check(t, merged.Validate())
+	testenv.Check(t, merged.Validate())
 	same(t, []string{"a", "a.b", "b", "b/y", "c", "c/x", "c/y"}, paths(merged))
 	same(t, []string{"c", "c/y"}, paths(merged.Filter(func(e *tree.Entry) bool { return e.Path == "c/y" })))
 	same(t, []string{"c/x", "c/y"}, paths(merged.Under("c")))
@@ -78,7 +79,7 @@ func TestUploadDescribesWhatWasSent(t *testing.T) {
 		return nil, fs.ErrNotExist
 	}, func(write func(io.Writer) error) (_ []tree.Hash, err error) {
 		var body bytes.Buffer
-		check(t, write(&body))
+		testenv.Check(t, write(&body))
 		received, err = tree.ReceiveUpload(&body, nil, func(r io.Reader) error {
 			content, err := io.ReadAll(r)
 			stored[tree.Sum(content)] = true
@@ -86,7 +87,7 @@ func TestUploadDescribesWhatWasSent(t *testing.T) {
 		})
 		return nil, err
 	})
-	check(t, err)
+	testenv.Check(t, err)
 	same(t, sent, received)
 	want := build(t, file("changes", now["changes"]), file("twin", "same"))
 	same(t, nil, tree.Diff(want, received))
@@ -107,7 +108,7 @@ func FuzzDecode(f *testing.F) {
 			}
 		}
 		again, err := tree.Decode(files.Encode(tree.Hashes | tree.Times | tree.Stamps))
-		check(t, err)
+		testenv.Check(t, err)
 		same(t, files, again)
 	})
 }
@@ -120,14 +121,14 @@ func FuzzReceiveUpload(f *testing.F) {
 			defer func() { f.Add(body.Bytes()) }()
 			return nil, write(&body)
 		})
-	check(f, err)
+	testenv.Check(f, err)
 	f.Fuzz(func(t *testing.T, upload []byte) {
 		files, err := tree.ReceiveUpload(bytes.NewReader(upload), nil, func(r io.Reader) error {
 			_, err := io.Copy(io.Discard, r)
 			return err
 		})
 		if err == nil {
-			check(t, files.Validate())
+			testenv.Check(t, files.Validate())
 		}
 	})
 }

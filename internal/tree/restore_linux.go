@@ -3,6 +3,7 @@ package tree
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -251,7 +252,7 @@ func (r *restorer) descend(d dir, name string, i, end int, past history) error {
 // remove deletes an entry and all that is in it, whatever its mode.
 func (r *restorer) remove(d dir, name string, depth int) error {
 	err := unix.Unlinkat(int(d), name, 0)
-	if err != unix.EISDIR { //nolint:errorlint // straight from the system call
+	if !errors.Is(err, unix.EISDIR) {
 		return err
 	}
 	if depth > MaxDepth {
@@ -281,7 +282,7 @@ func (r *restorer) remove(d dir, name string, depth int) error {
 func attributesOf(fd int) ([]string, error) {
 	size, err := unix.Flistxattr(fd, nil)
 	if size <= 0 {
-		if err == unix.ENOTSUP { //nolint:errorlint // straight from the system call
+		if errors.Is(err, unix.ENOTSUP) {
 			err = nil
 		}
 		return nil, err

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/airlock-run/airlock/internal/testenv"
@@ -18,25 +17,16 @@ import (
 	"github.com/airlock-run/airlock/internal/tree/treetest"
 )
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func same[T any](t testing.TB, want, got T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreFields(tree.Entry{}, "Stamp")); diff != "" {
-		t.Fatalf("(-want +got):\n%s", diff)
-	}
+	testenv.Same(t, want, got, cmpopts.IgnoreFields(tree.Entry{}, "Stamp"))
 }
 
 func scan(t testing.TB, root string, options tree.ScanOptions) tree.Manifest {
 	t.Helper()
 	files, _, err := tree.Scan(t.Context(), root, options)
-	check(t, err)
-	check(t, files.Validate())
+	testenv.Check(t, err)
+	testenv.Check(t, files.Validate())
 	return files
 }
 
@@ -69,10 +59,10 @@ func TestAnEarlierScanHidesNoChange(t *testing.T) {
 			same(t, len(treetest.Describe(t, root)), len(now))
 
 			applied, err := earlier.Apply(earlier.DeltaTo(now))
-			check(t, err)
+			testenv.Check(t, err)
 			same(t, now, applied)
 			decoded, err := tree.Decode(now.Encode(tree.Hashes | tree.Times | tree.Stamps))
-			if check(t, err); !slices.Equal(now, decoded) {
+			if testenv.Check(t, err); !slices.Equal(now, decoded) {
 				t.Fatalf("seed %d: decoded %v, want %v", seed, decoded, now)
 			}
 			earlier = now
@@ -105,7 +95,7 @@ func TestScanChoosesEntries(t *testing.T) {
 	treetest.Write(t, root, map[string]string{
 		".gitignore": "\ufeff*.log\r\nbuild/\r\n", "a.log": "", "build/x": "", "src/.gitignore": "!keep.log\n", "src/keep.log": "", "src/b.log": "",
 	})
-	check(t, os.Symlink("src", filepath.Join(root, "link")))
+	testenv.Check(t, os.Symlink("src", filepath.Join(root, "link")))
 	same(t, []string{".gitignore", "link", "src", "src/.gitignore", "src/keep.log"}, paths(scan(t, root, tree.ScanOptions{IgnoreFiles: []string{".gitignore"}})))
 	same(t, []string{"build", "link", "src", "src/b.log"}, paths(scan(t, root, tree.ScanOptions{Paths: []string{"src/b.log", "build", "gone", "link/keep.log"}})))
 }
@@ -113,10 +103,10 @@ func TestScanChoosesEntries(t *testing.T) {
 func TestASocketIsNamed(t *testing.T) {
 	t.Chdir(t.TempDir())
 	listener, err := net.Listen("unix", "socket")
-	check(t, err)
+	testenv.Check(t, err)
 	defer listener.Close()
 	files, skipped, err := tree.Scan(t.Context(), ".", tree.ScanOptions{})
-	check(t, err)
+	testenv.Check(t, err)
 	same(t, nil, files)
 	same(t, []tree.Skipped{{Path: "socket", Reason: "a socket or a device"}}, skipped)
 }
@@ -124,10 +114,10 @@ func TestASocketIsNamed(t *testing.T) {
 func TestReaderFollowsNoLink(t *testing.T) {
 	root := t.TempDir()
 	treetest.Write(t, root, map[string]string{"dir/file": "x"})
-	check(t, os.Symlink("dir", filepath.Join(root, "to-dir")))
-	check(t, os.Symlink("dir/file", filepath.Join(root, "to-file")))
+	testenv.Check(t, os.Symlink("dir", filepath.Join(root, "to-dir")))
+	testenv.Check(t, os.Symlink("dir/file", filepath.Join(root, "to-file")))
 	files, err := tree.NewReader(root, false)
-	check(t, err)
+	testenv.Check(t, err)
 	defer files.Close()
 	for _, path := range []string{"to-dir/file", "to-file", "dir"} {
 		if _, err := files.Open(path); !tree.Vanished(err) {

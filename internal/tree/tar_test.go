@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/testenv"
 	"github.com/airlock-run/airlock/internal/tree"
 	"github.com/airlock-run/airlock/internal/tree/treetest"
 )
@@ -22,9 +23,9 @@ func TestTarAndExtractKeepATree(t *testing.T) {
 		treetest.Edit(t, rand.New(rand.NewPCG(seed, 0)), from, 200)
 		var archive bytes.Buffer
 		_, err := tree.Tar(t.Context(), &archive, from, tree.TarOptions{})
-		check(t, err)
+		testenv.Check(t, err)
 		_, _, err = tree.Extract(&archive, to, nil)
-		check(t, err)
+		testenv.Check(t, err)
 		same(t, treetest.Describe(t, from), treetest.Describe(t, to))
 	}
 }
@@ -33,12 +34,12 @@ func TestTarTakesWhatGlobsMatch(t *testing.T) {
 	from := t.TempDir()
 	treetest.Write(t, from, map[string]string{"dist/a/b.js": "", "src/c.xml": "", "src/d.go": "", "other/e": ""})
 	globs, err := tree.ParseGlobs([]string{"dist", "**/*.xml"})
-	check(t, err)
+	testenv.Check(t, err)
 	var archive bytes.Buffer
 	_, err = tree.Tar(t.Context(), &archive, from, tree.TarOptions{Globs: globs})
-	check(t, err)
+	testenv.Check(t, err)
 	files, _, err := tree.Extract(&archive, t.TempDir(), nil)
-	check(t, err)
+	testenv.Check(t, err)
 	same(t, []string{"dist", "dist/a", "dist/a/b.js", "src", "src/c.xml"}, paths(files))
 }
 
@@ -46,11 +47,11 @@ func TestTarTakesWhatGlobsMatch(t *testing.T) {
 func archiveOf(t testing.TB, headers ...tar.Header) []byte {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
-	check(t, w.WriteHeader(&tar.Header{Name: "old", Mode: 0o644, Size: 3}))
+	testenv.Check(t, w.WriteHeader(&tar.Header{Name: "old", Mode: 0o644, Size: 3}))
 	_, err := w.Write([]byte("new"))
-	check(t, err)
+	testenv.Check(t, err)
 	for _, header := range headers {
-		check(t, w.WriteHeader(&header))
+		testenv.Check(t, w.WriteHeader(&header))
 	}
 	_ = w.Close()
 	return archive.Bytes()
@@ -60,7 +61,7 @@ func archiveOf(t testing.TB, headers ...tar.Header) []byte {
 func yard(t testing.TB) (parent, dir string) {
 	parent = t.TempDir()
 	treetest.Write(t, parent, map[string]string{"in/old": "old", "in/dir/x": "", "out/secret": "s"})
-	check(t, os.Symlink("../out", filepath.Join(parent, "in/link")))
+	testenv.Check(t, os.Symlink("../out", filepath.Join(parent, "in/link")))
 	return parent, filepath.Join(parent, "in")
 }
 

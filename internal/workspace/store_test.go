@@ -14,61 +14,38 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
-
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/testenv"
 	"github.com/airlock-run/airlock/internal/tree"
 	"github.com/airlock-run/airlock/internal/tree/treetest"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func same[T any](t testing.TB, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		t.Fatalf("(-want +got):\n%s", diff)
-	}
-}
-
 func open(t testing.TB, dir string) (*Store, *Library) {
-	store := must(Open(dir))
-	t.Cleanup(func() { check(t, store.Close()) })
-	return store, must(store.Owner("ann"))
+	store := testenv.Must(Open(dir))
+	t.Cleanup(func() { testenv.Check(t, store.Close()) })
+	return store, testenv.Must(store.Owner("ann"))
 }
 
 // upload sends a directory as a client does, and returns the id and how many bytes that took.
 func upload(t testing.TB, lib *Library, dir, base string) (id string, sent int) {
 	t.Helper()
 	files, _, err := tree.Scan(t.Context(), dir, tree.ScanOptions{})
-	check(t, err)
-	contents := must(tree.NewReader(dir, false))
+	testenv.Check(t, err)
+	contents := testenv.Must(tree.NewReader(dir, false))
 	defer contents.Close()
-	_, err = tree.Upload(must(lib.Manifest(base)), files, func(e tree.Entry) (io.ReadCloser, error) { return contents.Open(e.Path) },
+	_, err = tree.Upload(testenv.Must(lib.Manifest(base)), files, func(e tree.Entry) (io.ReadCloser, error) { return contents.Open(e.Path) },
 		func(write func(io.Writer) error) (missing []tree.Hash, err error) {
 			var body bytes.Buffer
-			check(t, write(&body))
+			testenv.Check(t, write(&body))
 			sent += body.Len()
 			receipt, err := lib.Receive(&body, base, "project", tree.MaxBytes)
 			for _, hash := range receipt.Missing {
-				missing = append(missing, must(tree.ParseHash(hash)))
+				missing = append(missing, testenv.Must(tree.ParseHash(hash)))
 			}
 			id = receipt.Tree
 			return missing, err
 		})
-	check(t, err)
+	testenv.Check(t, err)
 	return id, sent
 }
 
@@ -83,19 +60,19 @@ func store(t testing.TB, lib *Library, files map[string]string) string {
 func contents(t testing.TB, lib *Library, id string) map[string]string {
 	t.Helper()
 	files, err := lib.Manifest(id)
-	check(t, err)
+	testenv.Check(t, err)
 	all := map[string]string{}
 	for _, e := range files {
 		if e.Kind == tree.File {
-			all[e.Path] = string(must(io.ReadAll(must(lib.OpenEntry(e)))))
+			all[e.Path] = string(testenv.Must(io.ReadAll(testenv.Must(lib.OpenEntry(e)))))
 		}
 	}
 	return all
 }
 
 func packBytes(lib *Library) (total int64) {
-	for _, path := range must(filepath.Glob(filepath.Join(lib.dir, "*"+packSuffix))) {
-		total += must(os.Stat(path)).Size()
+	for _, path := range testenv.Must(filepath.Glob(filepath.Join(lib.dir, "*"+packSuffix))) {
+		total += testenv.Must(os.Stat(path)).Size()
 	}
 	return total
 }
@@ -121,12 +98,12 @@ func TestAnEditCostsItsOwnSize(t *testing.T) {
 	if stored := packBytes(lib) - before; sent > 200 || stored > 50<<10 {
 		t.Errorf("one edit sent %d bytes and stored %d", sent, stored)
 	}
-	same(t, files, contents(t, lib, second))
+	testenv.Same(t, files, contents(t, lib, second))
 }
 
 func TestOwnersShareNothing(t *testing.T) {
 	s, ann := open(t, t.TempDir())
-	id, bob := store(t, ann, map[string]string{"a": "private"}), must(s.Owner("bob"))
+	id, bob := store(t, ann, map[string]string{"a": "private"}), testenv.Must(s.Owner("bob"))
 	_, noTree := bob.Manifest(id)
 	_, noContent := bob.Open(tree.Sum([]byte("private")))
 	if !fault.Is(noTree, fault.NotFound) || !fault.Is(noContent, fault.NotFound) {
@@ -150,10 +127,10 @@ func TestABadUploadStoresNothing(t *testing.T) {
 		w, spoiled := bufio.NewWriter(&body), entry
 		cut := spoil(&spoiled)
 		tree.WriteNumber(w, 1)
-		must(tree.WriteContent(w, strings.NewReader(content)))
+		testenv.Must(tree.WriteContent(w, strings.NewReader(content)))
 		tree.WriteNumber(w, 0)
 		tree.WriteDelta(w, tree.Delta{spoiled}, tree.Hashes)
-		check(t, w.Flush())
+		testenv.Check(t, w.Flush())
 		body.Truncate(body.Len() - cut)
 		capacity, kind := int64(tree.MaxBytes), fault.Invalid
 		if name == "no room" {
@@ -162,9 +139,9 @@ func TestABadUploadStoresNothing(t *testing.T) {
 		if _, err := lib.Receive(&body, "", "", capacity); !fault.Is(err, kind) {
 			t.Errorf("%s: %v", name, err)
 		}
-		same(t, before, packBytes(lib))
+		testenv.Same(t, before, packBytes(lib))
 	}
-	same(t, map[string]string{"a": "kept"}, contents(t, lib, kept))
+	testenv.Same(t, map[string]string{"a": "kept"}, contents(t, lib, kept))
 }
 
 func TestACrashLosesNothingCommitted(t *testing.T) {
@@ -184,16 +161,16 @@ func TestACrashLosesNothingCommitted(t *testing.T) {
 			dir := t.TempDir()
 			s, lib := open(t, dir)
 			first := store(t, lib, files)
-			check(t, s.Close())
+			testenv.Check(t, s.Close())
 			path := lib.packs[0].path + crash.suffix
-			check(t, os.WriteFile(path, crash.damage(must(os.ReadFile(path))), 0))
+			testenv.Check(t, os.WriteFile(path, crash.damage(testenv.Must(os.ReadFile(path))), 0))
 
 			s, lib = open(t, dir)
 			second := store(t, lib, map[string]string{"c": "later"})
-			check(t, s.Close())
+			testenv.Check(t, s.Close())
 			_, lib = open(t, dir)
-			same(t, files, contents(t, lib, first))
-			same(t, map[string]string{"c": "later"}, contents(t, lib, second))
+			testenv.Same(t, files, contents(t, lib, first))
+			testenv.Same(t, map[string]string{"c": "later"}, contents(t, lib, second))
 		})
 	}
 }
@@ -205,20 +182,20 @@ func TestCollectKeepsRootsAndRecentTrees(t *testing.T) {
 	dropped := store(t, lib, map[string]string{"a": big("d")})
 	latest := store(t, lib, map[string]string{"a": "the project's latest"})
 	roots := map[string][]string{"ann": {rooted, ""}}
-	same(t, 0, must(s.Collect(t.Context(), roots, time.Hour)))
+	testenv.Same(t, 0, testenv.Must(s.Collect(t.Context(), roots, time.Hour)))
 
-	reading := must(lib.Open(tree.Sum([]byte("rooted"))))
-	if freed := must(s.Collect(t.Context(), roots, 0)); freed < 3<<20 || packBytes(lib) > 1<<10 {
+	reading := testenv.Must(lib.Open(tree.Sum([]byte("rooted"))))
+	if freed := testenv.Must(s.Collect(t.Context(), roots, 0)); freed < 3<<20 || packBytes(lib) > 1<<10 {
 		t.Errorf("freed %d bytes and left %d", freed, packBytes(lib))
 	}
-	same(t, "rooted", string(must(io.ReadAll(reading))))
+	testenv.Same(t, "rooted", string(testenv.Must(io.ReadAll(reading))))
 	if _, err := lib.Manifest(dropped); !fault.Is(err, fault.NotFound) {
 		t.Errorf("a collected tree gave %v", err)
 	}
-	check(t, s.Close())
+	testenv.Check(t, s.Close())
 	_, lib = open(t, dir)
-	same(t, map[string]string{"a": "rooted"}, contents(t, lib, rooted))
-	same(t, map[string]string{"a": "the project's latest"}, contents(t, lib, latest))
+	testenv.Same(t, map[string]string{"a": "rooted"}, contents(t, lib, rooted))
+	testenv.Same(t, map[string]string{"a": "the project's latest"}, contents(t, lib, latest))
 }
 
 func TestUploadsAtOnce(t *testing.T) {
@@ -231,13 +208,13 @@ func TestUploadsAtOnce(t *testing.T) {
 		group.Go(func() { ids[i] = store(t, lib, files(i)) })
 	}
 	group.Wait()
-	must(s.Collect(t.Context(), map[string][]string{"ann": ids}, 0))
+	testenv.Must(s.Collect(t.Context(), map[string][]string{"ann": ids}, 0))
 	if left := packBytes(lib); left > 4<<20 {
 		t.Errorf("%d bytes are left of one shared file", left)
 	}
-	check(t, s.Close())
+	testenv.Check(t, s.Close())
 	_, lib = open(t, dir)
 	for i, id := range ids {
-		same(t, files(i), contents(t, lib, id))
+		testenv.Same(t, files(i), contents(t, lib, id))
 	}
 }

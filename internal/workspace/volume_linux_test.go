@@ -37,25 +37,25 @@ func (f fixture) at(path string) string { return filepath.Join(f.workdir, path) 
 
 func (f fixture) reset(to Snapshot) {
 	f.t.Helper()
-	check(f.t, f.Restore(f.t.Context(), f.guest, to))
+	testenv.Check(f.t, f.Restore(f.t.Context(), f.guest, to))
 }
 
 func (f fixture) read(against *Baseline) Captured {
 	f.t.Helper()
 	got, err := f.Capture(f.t.Context(), f.guest, CaptureOptions{Against: against})
-	check(f.t, err)
+	testenv.Check(f.t, err)
 	return got
 }
 
 func (f fixture) changed(base Baseline) (paths []string) {
 	f.t.Helper()
-	for _, change := range must(f.lib.Changes(base, f.read(&base).Workspace)) {
+	for _, change := range testenv.Must(f.lib.Changes(base, f.read(&base).Workspace)) {
 		paths = append(paths, change.Path)
 	}
 	return paths
 }
 
-func inode(path string) uint64 { return must(os.Lstat(path)).Sys().(*syscall.Stat_t).Ino }
+func inode(path string) uint64 { return testenv.Must(os.Lstat(path)).Sys().(*syscall.Stat_t).Ino }
 
 func TestRestoreAndCaptureKeepRandomTrees(t *testing.T) {
 	f := newFixture(t)
@@ -66,8 +66,8 @@ func TestRestoreAndCaptureKeepRandomTrees(t *testing.T) {
 			treetest.Edit(t, r, project, 25)
 			base, _ = upload(t, f.lib, project, base)
 			f.reset(Snapshot{Workspace: base})
-			same(t, treetest.Describe(t, project), treetest.Describe(t, f.workdir))
-			same(t, nil, treetest.Describe(t, f.Home))
+			testenv.Same(t, treetest.Describe(t, project), treetest.Describe(t, f.workdir))
+			testenv.Same(t, nil, treetest.Describe(t, f.Home))
 			baseline := Baseline{Source: base, Start: base}
 			if got := f.read(&baseline); got.Written || got.Workspace != base {
 				t.Fatalf("seed %d: an untouched workspace gave %+v", seed, got)
@@ -78,11 +78,11 @@ func TestRestoreAndCaptureKeepRandomTrees(t *testing.T) {
 			want, wantHome, checkpoint := treetest.Describe(t, f.workdir), treetest.Describe(t, f.Home), f.read(nil)
 			treetest.Edit(t, r, f.workdir, 25)
 			now, _, err := tree.Scan(t.Context(), f.workdir, tree.ScanOptions{})
-			check(t, err)
-			same(t, nil, tree.Diff(now, must(f.lib.Manifest(f.read(&baseline).Workspace))))
+			testenv.Check(t, err)
+			testenv.Same(t, nil, tree.Diff(now, testenv.Must(f.lib.Manifest(f.read(&baseline).Workspace))))
 			f.reset(checkpoint.Snapshot)
-			same(t, want, treetest.Describe(t, f.workdir))
-			same(t, wantHome, treetest.Describe(t, f.Home))
+			testenv.Same(t, want, treetest.Describe(t, f.workdir))
+			testenv.Same(t, wantHome, treetest.Describe(t, f.Home))
 		}
 	}
 }
@@ -92,7 +92,7 @@ func TestNothingOfAnEarlierSessionSurvives(t *testing.T) {
 	treetest.Write(t, project, map[string]string{"untouched": "1", "forged": "2", "marked": "3", "linked": "4", "setuid": "5", "dir/in": "6", "swapped/in": "7"})
 	id, _ := upload(t, f.lib, project, "")
 	f.reset(Snapshot{Workspace: id})
-	untouched := must(os.Open(f.at("untouched"))) // held, so that its inode is not used again
+	untouched := testenv.Must(os.Open(f.at("untouched"))) // held, so that its inode is not used again
 	defer untouched.Close()
 
 	treetest.Overwrite(t, f.at("forged"))
@@ -108,18 +108,18 @@ func TestNothingOfAnEarlierSessionSurvives(t *testing.T) {
 		os.RemoveAll(f.at("swapped")), os.Symlink(outside, f.at("swapped")),
 		os.Chmod(f.at("locked/deeper"), 0), os.Chmod(f.at("locked"), 0), os.Chmod(f.workdir, 0),
 	} {
-		check(t, err)
+		testenv.Check(t, err)
 	}
 	f.reset(Snapshot{Workspace: id})
 
-	same(t, treetest.Describe(t, project), treetest.Describe(t, f.workdir))
-	same(t, []string{"link"}, slices.Collect(maps.Keys(treetest.Describe(t, outside))))
-	same(t, true, os.SameFile(must(untouched.Stat()), must(os.Stat(f.at("untouched")))))
-	same(t, false, inode(f.at("linked")) == inode(filepath.Join(outside, "link")))
+	testenv.Same(t, treetest.Describe(t, project), treetest.Describe(t, f.workdir))
+	testenv.Same(t, []string{"link"}, slices.Collect(maps.Keys(treetest.Describe(t, outside))))
+	testenv.Same(t, true, os.SameFile(testenv.Must(untouched.Stat()), testenv.Must(os.Stat(f.at("untouched")))))
+	testenv.Same(t, false, inode(f.at("linked")) == inode(filepath.Join(outside, "link")))
 	for _, path := range []string{".", "marked", "dir"} {
-		same(t, 0, must(unix.Listxattr(f.at(path), nil)))
+		testenv.Same(t, 0, testenv.Must(unix.Listxattr(f.at(path), nil)))
 		if path != "." {
-			same(t, must(os.Stat(filepath.Join(project, path))).ModTime(), must(os.Stat(f.at(path))).ModTime())
+			testenv.Same(t, testenv.Must(os.Stat(filepath.Join(project, path))).ModTime(), testenv.Must(os.Stat(f.at(path))).ModTime())
 		}
 	}
 }
@@ -128,16 +128,16 @@ func TestNamesCannotHideBehindADirectorysTime(t *testing.T) {
 	f := newFixture(t)
 	id := store(t, f.lib, map[string]string{"d/a": "1", "d/b": "2"})
 	f.reset(Snapshot{Workspace: id})
-	when := must(os.Stat(f.at("d"))).ModTime()
+	when := testenv.Must(os.Stat(f.at("d"))).ModTime()
 	treetest.Write(t, f.workdir, map[string]string{"d/hidden": "3"})
-	check(t, os.Chtimes(f.at("d"), when, when))
-	same(t, []string{"d/hidden"}, f.changed(Baseline{Start: id}))
+	testenv.Check(t, os.Chtimes(f.at("d"), when, when))
+	testenv.Same(t, []string{"d/hidden"}, f.changed(Baseline{Start: id}))
 	f.reset(Snapshot{Workspace: id})
-	same(t, 2, len(must(os.ReadDir(f.at("d")))))
+	testenv.Same(t, 2, len(testenv.Must(os.ReadDir(f.at("d")))))
 
-	fewer := must(f.lib.Manifest(id)).Filter(func(e *tree.Entry) bool { return e.Path != "d/b" })
-	f.reset(Snapshot{Workspace: must(f.lib.Save(fewer))})
-	same(t, 1, len(must(os.ReadDir(f.at("d")))))
+	fewer := testenv.Must(f.lib.Manifest(id)).Filter(func(e *tree.Entry) bool { return e.Path != "d/b" })
+	f.reset(Snapshot{Workspace: testenv.Must(f.lib.Save(fewer))})
+	testenv.Same(t, 1, len(testenv.Must(os.ReadDir(f.at("d")))))
 }
 
 func TestRestoreDoesNotBelieveACapture(t *testing.T) {
@@ -147,14 +147,14 @@ func TestRestoreDoesNotBelieveACapture(t *testing.T) {
 	treetest.Overwrite(t, f.at("setup.sh"))
 
 	// What a subverted guest would like the server to hold: the honest hash, with the new stamp.
-	lie := slices.Clone(must(f.lib.Manifest(id)))
-	stat := must(os.Stat(f.at("setup.sh"))).Sys().(*syscall.Stat_t)
+	lie := slices.Clone(testenv.Must(f.lib.Manifest(id)))
+	stat := testenv.Must(os.Stat(f.at("setup.sh"))).Sys().(*syscall.Stat_t)
 	lie[0].Stamp = tree.Stamp{Inode: stat.Ino, ChangeTime: stat.Ctim.Nano()}
 	f.lib.memory.setIndex(f.sides()[0].working, lie)
-	same(t, id, f.read(nil).Workspace)
+	testenv.Same(t, id, f.read(nil).Workspace)
 
 	f.reset(Snapshot{Workspace: id})
-	same(t, "honest", string(must(os.ReadFile(f.at("setup.sh")))))
+	testenv.Same(t, "honest", string(testenv.Must(os.ReadFile(f.at("setup.sh")))))
 }
 
 func TestUnreadableFilesAreCaptured(t *testing.T) {
@@ -162,16 +162,16 @@ func TestUnreadableFilesAreCaptured(t *testing.T) {
 	files := map[string]string{"locked/deeper/file": "x"}
 	treetest.Write(t, f.workdir, files)
 	for _, path := range []string{"locked/deeper/file", "locked/deeper", "locked"} {
-		check(t, os.Chmod(f.at(path), 0))
+		testenv.Check(t, os.Chmod(f.at(path), 0))
 	}
 	got := f.read(nil)
-	same(t, files, contents(t, f.lib, got.Workspace))
+	testenv.Same(t, files, contents(t, f.lib, got.Workspace))
 	for range 2 {
-		same(t, os.ModeDir, must(os.Stat(f.at("locked"))).Mode())
+		testenv.Same(t, os.ModeDir, testenv.Must(os.Stat(f.at("locked"))).Mode())
 		f.reset(Snapshot{})
 		f.reset(got.Snapshot)
 	}
-	same(t, nil, tree.Diff(must(f.lib.Manifest(got.Workspace)), must(f.lib.Manifest(f.read(nil).Workspace))))
+	testenv.Same(t, nil, tree.Diff(testenv.Must(f.lib.Manifest(got.Workspace)), testenv.Must(f.lib.Manifest(f.read(nil).Workspace))))
 	f.reset(Snapshot{})
 }
 
@@ -179,9 +179,9 @@ func TestMountsAreLeftAlone(t *testing.T) {
 	f := newFixture(t)
 	f.Mounts = []string{filepath.Join(f.Home, ".tools/node")}
 	treetest.Write(t, f.Home, map[string]string{".tools/node/bin": "mounted", ".tools/stray": "x"})
-	same(t, map[string]string{".tools/stray": "x"}, contents(t, f.lib, f.read(nil).Home))
+	testenv.Same(t, map[string]string{".tools/stray": "x"}, contents(t, f.lib, f.read(nil).Home))
 	f.reset(Snapshot{})
-	same(t, []string{".tools", ".tools/node", ".tools/node/bin"}, slices.Sorted(maps.Keys(treetest.Describe(t, f.Home))))
+	testenv.Same(t, []string{".tools", ".tools/node", ".tools/node/bin"}, slices.Sorted(maps.Keys(treetest.Describe(t, f.Home))))
 }
 
 func TestChangesFollowTheBaselinesRules(t *testing.T) {
@@ -190,36 +190,36 @@ func TestChangesFollowTheBaselinesRules(t *testing.T) {
 	base := Baseline{Source: store(t, f.lib, files)}
 	files["build/made"], files["b"] = "by setup", "by setup"
 	base.Start = store(t, f.lib, files)
-	same(t, []string{"b"}, must(f.lib.SetupChanges(base)))
+	testenv.Same(t, []string{"b"}, testenv.Must(f.lib.SetupChanges(base)))
 	f.reset(Snapshot{Workspace: base.Start})
 
 	treetest.Write(t, f.workdir, map[string]string{".git/index": "refreshed", "build/made": "by setup"})
-	same(t, false, f.read(&base).Written)
+	testenv.Same(t, false, f.read(&base).Written)
 	treetest.Overwrite(t, f.at("build/made"))
-	same(t, true, f.read(&base).Written)
-	same(t, nil, f.changed(base))
+	testenv.Same(t, true, f.read(&base).Written)
+	testenv.Same(t, nil, f.changed(base))
 
 	treetest.Write(t, f.workdir, map[string]string{
 		".gitignore": "*\n", "new/file": "2", "tracked.log": "2", "new.log": "2", "build/out": "unread", ".git/HEAD": "2", "new/.git/config": "2",
 	})
-	check(t, os.Remove(f.at("a")))
+	testenv.Check(t, os.Remove(f.at("a")))
 	all := []string{".gitignore", "a", "new", "new/file", "tracked.log"}
-	same(t, all, f.changed(base))
+	testenv.Same(t, all, f.changed(base))
 	if _, err := f.lib.Open(tree.Sum([]byte("unread"))); err == nil {
 		t.Error("an ignored file was read for a diff")
 	}
 
 	now := f.read(&base).Workspace
-	partly := must(f.lib.MarkApplied(base, now, tree.Within([]string{".gitignore", "a", "new/file"})))
-	same(t, []string{"tracked.log"}, f.changed(partly))
-	same(t, nil, f.changed(must(f.lib.MarkApplied(partly, now, tree.Within(nil)))))
-	same(t, "unread", contents(t, f.lib, f.read(nil).Workspace)["build/out"])
+	partly := testenv.Must(f.lib.MarkApplied(base, now, tree.Within([]string{".gitignore", "a", "new/file"})))
+	testenv.Same(t, []string{"tracked.log"}, f.changed(partly))
+	testenv.Same(t, nil, f.changed(testenv.Must(f.lib.MarkApplied(partly, now, tree.Within(nil)))))
+	testenv.Same(t, "unread", contents(t, f.lib, f.read(nil).Workspace)["build/out"])
 }
 
 func TestASparseFileIsRefusedUnread(t *testing.T) {
 	f := newFixture(t)
 	treetest.Write(t, f.workdir, map[string]string{"sparse": ""})
-	check(t, os.Truncate(f.at("sparse"), 1<<40))
+	testenv.Check(t, os.Truncate(f.at("sparse"), 1<<40))
 	if _, err := f.Capture(t.Context(), f.guest, CaptureOptions{}); !fault.Is(err, fault.TooLarge) || packBytes(f.lib) > 0 {
 		t.Errorf("got %v", err)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/airlock-run/airlock/internal/e2e"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/image/imagetest"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 // install leaves, in each place that the cache must keep, a mark that no other run of it leaves.
@@ -40,7 +41,7 @@ func TestSetupCache(t *testing.T) {
 	}
 	run("miss: none is cached")
 	run("hit")
-	check(t, os.Chtimes(filepath.Join(h.Project, "lock"), time.Now(), time.Now()))
+	testenv.Check(t, os.Chtimes(filepath.Join(h.Project, "lock"), time.Now(), time.Now()))
 	run("hit")
 	h.OK("stop")
 	run("hit")
@@ -54,7 +55,7 @@ func TestSetupCache(t *testing.T) {
 	run("miss", "--setup-input", "lock")
 	h.Write("src/main", "2")
 	run("hit", "--setup-input", "lock")
-	same(t, "deps\nlock\n2", h.OK("run", "--setup", install, "--setup-input", "lock", "--", "cat", "deps/saw", "src/main"))
+	testenv.Same(t, "deps\nlock\n2", h.OK("run", "--setup", install, "--setup-input", "lock", "--", "cat", "deps/saw", "src/main"))
 
 	h.Write(h.Path("data/set"), "1")
 	run("miss", "--mount", h.Path("data"))
@@ -66,7 +67,7 @@ func TestWhatAnAgentWroteIsNeverCached(t *testing.T) {
 	h := e2e.New(t)
 	h.Write("lock", "1")
 	mark := h.OK("run", "--rm", "--setup", install, "--", "sh", "-c", readMark+"; echo agent | tee deps/mark lock >~/mark")
-	same(t, mark+"\n1", h.OK("run", "--setup", install, "--", "sh", "-c", readMark+"; cat lock"))
+	testenv.Same(t, mark+"\n1", h.OK("run", "--setup", install, "--", "sh", "-c", readMark+"; cat lock"))
 }
 
 func TestAFailedSetupIsNotCached(t *testing.T) {
@@ -97,7 +98,7 @@ func TestEqualSetupsRunOnceForEachOwner(t *testing.T) {
 	for i, owner := range owners {
 		group.Go(func() {
 			id, _ := create(t, h, clients[owner], api.CreateRequest{Setup: api.Setup{Commands: []string{install, "sleep 0.3"}}})
-			result := must(clients[owner].Exec(t.Context(), id, api.ExecRequest{Command: api.Command{Argv: []string{"sh", "-c", readMark}}}))
+			result := testenv.Must(clients[owner].Exec(t.Context(), id, api.ExecRequest{Command: api.Command{Argv: []string{"sh", "-c", readMark}}}))
 			marks[i] = string(result.Stdout.Head)
 		})
 	}
@@ -108,7 +109,7 @@ func TestEqualSetupsRunOnceForEachOwner(t *testing.T) {
 
 	h.Write("private", "ann's")
 	tree, _, err := clients["ann"].UploadDir(t.Context(), h.Project)
-	check(t, err)
+	testenv.Check(t, err)
 	if _, err := clients["bob"].Create(t.Context(), api.CreateRequest{Tree: tree}, client.CreateOptions{}); !fault.Is(err, fault.NotFound) {
 		t.Errorf("another owner's tree gave %v", err)
 	}
@@ -119,13 +120,13 @@ func TestARootLayerIsCachedAndShared(t *testing.T) {
 	flags := []string{"--image", imagetest.Busybox(t), "--setup-root", "--setup", "cat /proc/sys/kernel/random/uuid >/installed; echo x >made"}
 	first := h.OK(append([]string{"create"}, flags...)...)
 	mark := h.Shell(first, "cat /installed")
-	fork := must(h.Client().Fork(t.Context(), first, api.ForkRequest{}))
+	fork := testenv.Must(h.Client().Fork(t.Context(), first, api.ForkRequest{}))
 	h.OK("rm", first)
 	h.OK("gc")
-	same(t, mark, h.Shell(fork.ID, "cat /installed"))
+	testenv.Same(t, mark, h.Shell(fork.ID, "cat /installed"))
 	h.OK("rm", fork.ID)
 	h.OK("gc")
-	same(t, mark, h.OK(slices.Concat([]string{"run", "--rm"}, flags, []string{"--", "sh", "-c", "echo y >made && cat /installed"})...))
+	testenv.Same(t, mark, h.OK(slices.Concat([]string{"run", "--rm"}, flags, []string{"--", "sh", "-c", "echo y >made && cat /installed"})...))
 }
 
 func TestWhatSetupChangedIsReported(t *testing.T) {
@@ -135,8 +136,8 @@ func TestWhatSetupChangedIsReported(t *testing.T) {
 	for range 2 {
 		id, notices := create(t, h, c, api.CreateRequest{Setup: api.Setup{Commands: []string{"echo 2 >lock; touch new"}}})
 		contains(t, notices, "setup changed lock;")
-		changes := must(c.Changes(t.Context(), id, client.ChangeOptions{}))
-		same(t, api.Changes{Tree: changes.Tree, SetupChanged: []string{"lock"}}, changes)
+		changes := testenv.Must(c.Changes(t.Context(), id, client.ChangeOptions{}))
+		testenv.Same(t, api.Changes{Tree: changes.Tree, SetupChanged: []string{"lock"}}, changes)
 	}
 }
 
@@ -149,25 +150,25 @@ func TestASpareVolumeKeepsNothing(t *testing.T) {
 	h.OK("run", "--rm", "--", "sh", "-ec", `
 		touch -r dir/forged /tmp/time; printf 2 >dir/forged; touch -r /tmp/time dir/forged; ln dir/forged link
 		mkdir -p ~/.cache/a locked/b; chmod 0 ~/.cache locked/b locked dir; chmod 1777 . ~`)
-	same(t, first, h.OK("run", "--", "sh", "-c", describe))
+	testenv.Same(t, first, h.OK("run", "--", "sh", "-c", describe))
 	h.OK("stop")
-	same(t, first, h.OK("run", "--", "sh", "-c", describe))
+	testenv.Same(t, first, h.OK("run", "--", "sh", "-c", describe))
 
 	// Too deep to clear: the session gets a new volume instead.
 	h.OK("run", "--rm", "--", "mkdir", "-p", strings.Repeat("d/", 400))
 	_, want, _ := strings.Cut(first, "\n")
 	_, got, _ := strings.Cut(h.OK("run", "--", "sh", "-c", describe), "\n")
-	same(t, want, got)
+	testenv.Same(t, want, got)
 }
 
 func TestAKeptSessionKeepsItsVolume(t *testing.T) {
 	h := e2e.New(t)
 	h.Write("file", "project")
 	for _, name := range []string{"one", "two", "three"} {
-		same(t, "project", h.OK("run", "--name", name, "--", "sh", "-c", "cat file; printf "+name+" >file"))
+		testenv.Same(t, "project", h.OK("run", "--name", name, "--", "sh", "-c", "cat file; printf "+name+" >file"))
 	}
 	h.OK("gc")
 	for _, name := range []string{"one", "two", "three"} {
-		same(t, name, h.Shell(name, "cat file"))
+		testenv.Same(t, name, h.Shell(name, "cat file"))
 	}
 }

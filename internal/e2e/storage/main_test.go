@@ -7,37 +7,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
-
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/client"
 	"github.com/airlock-run/airlock/internal/e2e"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 func TestAsUser(t *testing.T) {
 	e2e.AsUser(t, "TestSetupCache", "TestASpareVolumeKeepsNothing", "TestCheckpointRollbackAndFork", "TestArchives")
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func same[T any](t testing.TB, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		t.Fatalf("(-want +got):\n%s", diff)
-	}
 }
 
 func contains(t testing.TB, text, part string) {
@@ -52,21 +29,21 @@ func create(t testing.TB, h *e2e.Home, c *client.Client, request api.CreateReque
 	t.Helper()
 	var err error
 	request.Tree, _, err = c.UploadDir(t.Context(), h.Project)
-	check(t, err)
+	testenv.Check(t, err)
 	request.Project = h.Project
 	session, err := c.Create(t.Context(), request, client.CreateOptions{Progress: func(step api.Progress) {
 		if step.Event != nil && step.Event.Type == api.EventNotice {
 			notices += step.Event.Message + "\n"
 		}
 	}})
-	check(t, err)
+	testenv.Check(t, err)
 	return session.ID, notices
 }
 
 func changed(t testing.TB, c *client.Client, session string) (paths []string) {
 	t.Helper()
 	changes, err := c.Changes(t.Context(), session, client.ChangeOptions{})
-	check(t, err)
+	testenv.Check(t, err)
 	for _, change := range changes.Changes {
 		paths = append(paths, change.Path)
 	}

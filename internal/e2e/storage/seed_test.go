@@ -24,7 +24,7 @@ func TestARepositoryIsClonedInTheSandbox(t *testing.T) {
 	const token = "clone-token-5f2a91"
 	h, program := e2e.New(t), testenv.Program(t, "git")
 	git := func(args ...string) string {
-		return strings.TrimSpace(string(must(exec.Command(program, append([]string{"-C", h.Project, "-c", "user.name=t", "-c", "user.email=t@t"}, args...)...).Output())))
+		return strings.TrimSpace(string(testenv.Must(exec.Command(program, append([]string{"-C", h.Project, "-c", "user.name=t", "-c", "user.email=t@t"}, args...)...).Output())))
 	}
 	commit := func(content string) string {
 		h.Write("file", content)
@@ -59,17 +59,17 @@ func TestARepositoryIsClonedInTheSandbox(t *testing.T) {
 		"": {tip, "tip main"}, "@feature/x": {branch, "branch feature/x"}, "@v1": {first, "first"}, "@" + first[:10]: {first, "first"},
 	} {
 		id := h.OK(create(ref)...)
-		same(t, want[0], must(h.Client().Session(t.Context(), id)).Commit)
-		same(t, want[1], h.Shell(id, "echo $(cat file) $(git branch --show-current) $(git status --short); echo edit >file"))
-		same(t, []string{"file"}, changed(t, h.Client(), id))
+		testenv.Same(t, want[0], testenv.Must(h.Client().Session(t.Context(), id)).Commit)
+		testenv.Same(t, want[1], h.Shell(id, "echo $(cat file) $(git branch --show-current) $(git status --short); echo edit >file"))
+		testenv.Same(t, []string{"file"}, changed(t, h.Client(), id))
 	}
 	h.Fails(api.ExitAirlock, create("@nowhere"), "nowhere")
 	h.Fails(0, create("@main", "--setup", "cp file made"), "setup cache miss")
 	h.Fails(0, create("@main", "--setup", "cp file made"), "setup cache hit")
 	commit("moved")
-	same(t, "moved", h.Shell(h.OK(create("@main", "--setup", "cp file made")...), "cat made"))
+	testenv.Same(t, "moved", h.Shell(h.OK(create("@main", "--setup", "cp file made")...), "cat made"))
 
-	check(t, filepath.WalkDir(h.Dir, func(path string, entry fs.DirEntry, err error) error {
+	testenv.Check(t, filepath.WalkDir(h.Dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			if content, _ := os.ReadFile(path); bytes.Contains(content, []byte(token)) {
 				t.Errorf("%s holds the token", path)
@@ -87,8 +87,8 @@ func TestAnImagesDirectoryIsTheWorkspace(t *testing.T) {
 	c := h.Client()
 	for _, setup := range [][]string{nil, {"cp code made"}, {"cp code made"}} {
 		id, _ := create(t, h, c, api.CreateRequest{Image: image, Workdir: "/testbed", Setup: api.Setup{Commands: setup}})
-		same(t, "/testbed image project image", h.Shell(id, "echo $PWD $(cat code) $(cat both) $(cat built); echo agent >built; rm code"))
-		same(t, []string{"code"}, changed(t, c, id))
-		same(t, "agent", h.Shell(must(c.Fork(t.Context(), id, api.ForkRequest{})).ID, "test ! -e code && cat built"))
+		testenv.Same(t, "/testbed image project image", h.Shell(id, "echo $PWD $(cat code) $(cat both) $(cat built); echo agent >built; rm code"))
+		testenv.Same(t, []string{"code"}, changed(t, c, id))
+		testenv.Same(t, "agent", h.Shell(testenv.Must(c.Fork(t.Context(), id, api.ForkRequest{})).ID, "test ! -e code && cat built"))
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 // Names that sort around the slash, are not UTF-8, or need quoting.
@@ -69,12 +71,12 @@ func Edit(t testing.TB, r *rand.Rand, root string, edits int) {
 func Overwrite(t testing.TB, path string) {
 	t.Helper()
 	info, err := os.Stat(path)
-	check(t, err)
+	testenv.Check(t, err)
 	content, err := os.ReadFile(path)
-	check(t, err)
+	testenv.Check(t, err)
 	content[0]++
 	if os.WriteFile(path, content, 0) == nil {
-		check(t, os.Chtimes(path, info.ModTime(), info.ModTime()))
+		testenv.Check(t, os.Chtimes(path, info.ModTime(), info.ModTime()))
 	}
 }
 
@@ -83,8 +85,8 @@ func Write(t testing.TB, root string, files map[string]string) {
 	t.Helper()
 	for name, content := range files {
 		path := filepath.Join(root, name)
-		check(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		check(t, os.WriteFile(path, []byte(content), 0o644))
+		testenv.Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		testenv.Check(t, os.WriteFile(path, []byte(content), 0o644))
 	}
 }
 
@@ -92,7 +94,7 @@ func Write(t testing.TB, root string, files map[string]string) {
 func Describe(t testing.TB, root string) map[string]string {
 	t.Helper()
 	all, firstName := map[string]string{}, map[uint64]string{}
-	check(t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
+	testenv.Check(t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
 		if err != nil || path == root {
 			return err
 		}
@@ -103,7 +105,7 @@ func Describe(t testing.TB, root string) map[string]string {
 				firstName[inode] = name
 			}
 			content, err := os.ReadFile(path)
-			check(t, err)
+			testenv.Check(t, err)
 			text += fmt.Sprintf(" %x first named %q", sha256.Sum256(content), firstName[inode])
 		} else if target, err := os.Readlink(path); err == nil {
 			text += " " + target
@@ -112,11 +114,4 @@ func Describe(t testing.TB, root string) map[string]string {
 		return nil
 	}))
 	return all
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
