@@ -31,6 +31,7 @@ type Config struct {
 	Retention  Retention                 `toml:"retention"`
 	ImageStore ImageStore                `toml:"image_store"`
 	Docker     Docker                    `toml:"docker"`
+	Kubernetes Kubernetes                `toml:"kubernetes"`
 	Network    Network                   `toml:"network"`
 	Prices     map[string]api.ModelPrice `toml:"prices" doc:"What a model costs, by its name, in place of the built-in price."`
 	E2B        E2B                       `toml:"e2b"`
@@ -72,6 +73,7 @@ func Default(shared bool) Config {
 		Quota:           defaultQuota(),
 		Linger:          api.Duration(10 * time.Minute),
 		ImageStore:      ImageStore{MaxSize: 100 << 30, MaxImage: 64 << 30},
+		Kubernetes:      defaultKubernetes(),
 		Requests:        Requests{Rate: 2000, Open: 2000, MaxBody: 16 << 20},
 		E2B:             E2B{Root: true, MaxTimeout: api.Duration(24 * time.Hour)},
 		Pool:            Pool{Spare: true, MaxRunning: 1000, Idle: api.Duration(15 * time.Minute), Grace: api.Duration(15 * time.Minute)},

@@ -10,8 +10,9 @@ import (
 // builders names every provider of this build.
 func (s *Service) builders() map[string]sandbox.Builder {
 	return map[string]sandbox.Builder{
-		"native": s.buildNative,
-		"docker": s.buildDocker,
+		"native":           s.buildNative,
+		"docker":           s.buildDocker,
+		kubernetesProvider: s.buildKubernetes,
 	}
 }
 

@@ -80,6 +80,9 @@ func Open(ctx context.Context, o Options) (_ *Service, err error) {
 	s.onClose(func() error { s.Images.Close(); return nil })
 	s.Providers = sandbox.NewProviders(s.Store, builders, s.Planner.AllowProvider)
 	s.onClose(s.Providers.Close)
+	if err := s.prepareKubernetes(ctx); err != nil {
+		return nil, err
+	}
 	if s.Gateway, err = newGateway(s.Config.Network, o.Log); err != nil {
 		return nil, err
 	}
