@@ -22,7 +22,7 @@ import (
 // maxResult bounds what a model is told of one call. More would crowd out its context.
 const maxResult = 32 << 10
 
-// ErrSuspended, as the cause of a call's cancellation, leaves its command running for Resume.
+// ErrSuspended is the cause of a cancellation that leaves the call's command running, for Resume.
 var ErrSuspended = errors.New("the call will be resumed")
 
 // State is what a gate remembers. Its JSON is a stored format.
@@ -183,11 +183,15 @@ func (c *Call) Admit() error {
 // Run carries out an admitted call.
 func (c *Call) Run(ctx context.Context) api.ToolResult {
 	out := link.NewCapture(maxResult)
-	err := c.action.run(ctx, c, out)
+	return resultOf(out, explain(ctx, c.action.run(ctx, c, out)))
+}
+
+// explain returns why ctx ended, in place of the failure that followed from that.
+func explain(ctx context.Context, err error) error {
 	if err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
+		return context.Cause(ctx)
 	}
-	return resultOf(out, err)
+	return err
 }
 
 // Resume finishes a call that was admitted under a server which has since died. Nothing that could
@@ -209,7 +213,7 @@ func (g *Gate) Resume(ctx context.Context, tag, name, arguments string) api.Tool
 	if command, ok := parsed.(*runCommand); ok {
 		out := link.NewCapture(maxResult)
 		if found, err := command.rejoin(ctx, c, out); found {
-			return resultOf(out, err)
+			return resultOf(out, explain(ctx, err))
 		}
 	}
 	return Refusal(unknown)

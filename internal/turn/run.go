@@ -116,9 +116,13 @@ func (r *run) session(ctx context.Context) (*session.Session, error) {
 	}
 	left := time.Until(r.rec.SandboxEnds)
 	if left <= 0 {
-		return nil, fault.New(fault.Exhausted, "the sandbox has reached the end of its lifetime of %s", r.profile.Turns.Lifetime).Fix("answer with what you have")
+		return nil, r.sandboxEnded()
 	}
 	return r.w.Sessions.Scratch(ctx, r.rec.Owner, r.id, r.rec.Profile, api.Duration(left))
+}
+
+func (r *run) sandboxEnded() error {
+	return fault.New(fault.Exhausted, "the sandbox has reached the end of its lifetime of %s", r.profile.Turns.Lifetime).Fix("answer with what you have")
 }
 
 func (r *run) work(ctx context.Context) (err error) {
@@ -235,8 +239,11 @@ func (r *run) dispatch(ctx context.Context, call api.ToolCall, offered []string,
 	if refusal != nil {
 		return tool.Refusal(refusal), nil
 	}
-	if r.gate.Scratch && checked.Effect == tool.Runs && r.rec.SandboxEnds.IsZero() {
-		r.rec.SandboxEnds = time.Now().Add(r.profile.Turns.Lifetime.Std())
+	if r.gate.Scratch && checked.Effect == tool.Runs {
+		r.rec.SandboxEnds = cmp.Or(r.rec.SandboxEnds, time.Now().Add(r.profile.Turns.Lifetime.Std()))
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadlineCause(ctx, r.rec.SandboxEnds, r.sandboxEnded())
+		defer cancel()
 	}
 	r.add(step{TurnEvent: api.TurnEvent{Type: api.TurnCall, Call: &call}})
 	if err := r.commit(); err != nil {

@@ -62,6 +62,17 @@ func TestATurnIsRunAgainThreeTimes(t *testing.T) {
 	r.awaitSandboxes(0)
 }
 
+func TestApprovalAndTaintOutliveTheServer(t *testing.T) {
+	r := newRig(t, "approve = ['read_file']\n[profiles.default.tools]\nsearch = SEARCH")
+	r.OK("create", "--empty", "--name", "s")
+	reply := llmtest.Call("web_search", `{"query":"q"}`).And("read_file", `{"path":"/etc/passwd"}`).And("write_file", `{"path":"a","content":""}`)
+	id := r.OK("ask", "--detach", "s", r.model.On("wait for me", reply, done))
+	r.await(id, api.TurnApproval)
+	r.KillServer()
+	r.OK("turn", "show", "--yes", id)
+	r.results(r.finish(id, "completed"), "example.com", "root:", "web has been read")
+}
+
 func TestStopAndRemovalEndTurns(t *testing.T) {
 	r := newRig(t, "")
 	prompt := r.model.On("wait", llmtest.Reply{Text: "hm", Hold: make(chan struct{})})

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/e2e"
 	"github.com/airlock-run/airlock/internal/llmtest"
 	"github.com/airlock-run/airlock/internal/testenv"
 )
@@ -52,6 +53,17 @@ func TestRunsTimeOut(t *testing.T) {
 	r := newRig(t, "run_timeout = '1s'")
 	r.results(r.ask("", "spin", llmtest.Call("run_command", `{"command":"sleep 600","timeout_seconds":600}`), code("while True: pass"), done),
 		"exit code 124", "TimeoutError")
+}
+
+func TestTheLifetimeEndsARun(t *testing.T) {
+	r := newRig(t, "lifetime = '2s'")
+	r.results(r.ask("", "linger", command("sleep 25"), code("1"), done), "lifetime of 2s", "lifetime of 2s")
+	r.awaitSandboxes(0)
+}
+
+func TestAsAnOrdinaryUser(t *testing.T) {
+	t.Parallel()
+	e2e.AsUser(t, "TestToolsInASession", "TestATurnsOwnSandboxIsLazyBareAndLimited")
 }
 
 func TestTheLifetimeEndsASandboxWithNoServerToCleanUp(t *testing.T) {

@@ -1,0 +1,41 @@
+package turn
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/airlock-run/airlock/api"
+)
+
+func TestReadReply(t *testing.T) {
+	const stop = `data: {"choices":[{"delta":{},"finish_reason":"stop"}]}` + "\n\n"
+	calls := func(parts ...string) (stream string) {
+		for _, part := range parts {
+			stream += `data: {"choices":[{"delta":{"content":null,"tool_calls":[` + part + `]},"finish_reason":null}]}` + "\n\n"
+		}
+		return stream + stop
+	}
+	two := reply{finish: "stop", calls: []api.ToolCall{{ID: "a", Name: "f", Arguments: "{}"}, {ID: "b", Name: "g", Arguments: "[]"}}}
+	for name, c := range map[string]struct {
+		stream string
+		want   reply
+		failed string
+	}{
+		"CRLF, comments, no space": {stream: ": ping\r\n\r\nevent: x\r\n" + `data:{"error":null,"choices":[{"delta":{"content":"hi"}}]}` + "\r\n\r\n" + stop, want: reply{text: "hi", finish: "stop"}},
+		"interleaved calls": {want: two, stream: calls(
+			`{"index":0,"id":"a","function":{"name":"f","arguments":"{"}}`, `{"index":1,"id":"b","function":{"name":"g","arguments":"["}}`,
+			`{"index":0,"function":{"arguments":"}"}}`, `{"index":1,"function":{"arguments":"]"}}`)},
+		"one index for all": {want: two, stream: calls(
+			`{"id":"a","function":{"name":"f","arguments":"{}"}}`, `{"id":"b","function":{"name":"g","arguments":"["}}`, `{"function":{"arguments":"]"}}`)},
+		"an error midway":   {stream: `data: {"error":{"message":"overloaded"}}` + "\n\n" + stop, failed: "in the middle"},
+		"cut within a line": {stream: `data: {"choices":[{"del`, failed: "in the middle"},
+		"no finish":         {stream: "data: [DONE]\n\n", failed: "did not finish"},
+		"endless":           {stream: strings.Repeat(`data: {"choices":[{"delta":{"content":"`+strings.Repeat("x", 1<<20)+`"}}]}`+"\n", 5), failed: "over the limit"},
+	} {
+		got, err := readReply(strings.NewReader(c.stream), func(string) {})
+		if (err != nil) != (c.failed != "") || err != nil && !strings.Contains(err.Error(), c.failed) || !reflect.DeepEqual(got, c.want) {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+}
