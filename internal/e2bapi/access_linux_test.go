@@ -125,7 +125,7 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 	for port, routes := range map[string][]route{"49983": daemonRoutes(), "49999": interpreterRoutes(), "8000": {{pattern: "GET /"}}} {
 		for who, wrong := range map[string]handle{
 			"no token": {}, "another sandbox's": sibling, "a revoked key's": lapsed,
-			"an API key": {EnvdAccessToken: owner, TrafficAccessToken: owner},
+			"an API key":                        {EnvdAccessToken: owner, TrafficAccessToken: owner},
 			"the traffic token, for the daemon": {EnvdAccessToken: box.TrafficAccessToken},
 		} {
 			wrong.SandboxID = box.SandboxID
@@ -137,6 +137,8 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 			}
 		}
 	}
+	visitor := handle{identity: box.identity, TrafficAccessToken: box.TrafficAccessToken}
+	c.expect("POST /execute", visitor.headers("49999", ""), `{"code":"1"}`, http.StatusUnauthorized)
 	c.expect("POST /process.Process/List", box.unary(), "{}", http.StatusOK, "sleep")
 }
 
@@ -240,4 +242,6 @@ func TestSandboxesOutliveTheServerAndIdleness(t *testing.T) {
 	c.expect(c.create(key["X-API-Key"], `{"templateID":"saved"}`).signed("note"), nil, "", http.StatusOK, "saved")
 }
 
-func TestRootless(t *testing.T) { e2e.AsUser(t, "TestEveryRouteChecksItsCaller", "TestMalformedRequestsGetTheProtocolsErrors") }
+func TestRootless(t *testing.T) {
+	e2e.AsUser(t, "TestEveryRouteChecksItsCaller", "TestMalformedRequestsGetTheProtocolsErrors")
+}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -81,8 +82,8 @@ func (c *call) run() (err error) {
 		if err != nil && c.ctx.Err() != nil {
 			err = context.Cause(c.ctx)
 		}
-		for i := len(c.cleanup) - 1; i >= 0; i-- {
-			c.cleanup[i]()
+		for _, cleanup := range slices.Backward(c.cleanup) {
+			cleanup()
 		}
 	}()
 	if err := c.identify(); err != nil {

@@ -18,9 +18,10 @@ import (
 	"github.com/airlock-run/airlock/internal/session"
 )
 
+// The SDKs send only the traffic token with the calls about contexts. Running code takes more than that.
 func interpreterRoutes() []route {
 	return []route{
-		{id: "run-code", pattern: "POST /execute", proof: trafficToken, audited: true, long: true, handler: execute},
+		{id: "run-code", pattern: "POST /execute", proof: accessToken, audited: true, long: true, handler: execute},
 		{id: "create-context", pattern: "POST /contexts", proof: trafficToken, audited: true, handler: createContext},
 		{id: "list-contexts", pattern: "GET /contexts", proof: trafficToken, handler: listContexts},
 		{id: "restart-context", pattern: "POST /contexts/{id}/restart", proof: trafficToken, audited: true, handler: onContext(interpreter.Restart)},
@@ -137,7 +138,7 @@ var resultFields = map[string]string{
 	"text/plain": "text", "text/html": "html", "text/markdown": "markdown", "text/latex": "latex",
 	"image/svg+xml": "svg", "image/png": "png", "image/jpeg": "jpeg", "application/pdf": "pdf",
 	"application/json": "json", "application/javascript": "javascript",
-	"application/vnd.airlock.columns+json": "data",
+	"application/vnd.airlock.columns+json": "data", "application/vnd.airlock.chart+json": "chart",
 }
 
 func resultLine(result *api.CodeResult) line {

@@ -79,7 +79,7 @@ func (c *call) rpcTimeout() (time.Duration, error) {
 // receive reads a streamed message. It returns io.EOF only between messages.
 func (c *call) receive(message any) error {
 	var header [frameHeader]byte
-	if _, err := io.ReadFull(c.request.Body, header[:]); err == io.EOF { //nolint:errorlint // ReadFull returns it bare
+	if _, err := io.ReadFull(c.request.Body, header[:]); err == io.EOF {
 		return err
 	} else if err != nil {
 		return fault.New(fault.Invalid, "a message's header is cut short")

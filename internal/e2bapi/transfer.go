@@ -167,9 +167,9 @@ func (b *batch) putParts(parts *multipart.Reader, only string) error {
 	for {
 		part, err := parts.NextPart()
 		switch {
-		case err == io.EOF && len(b.written) == 0: //nolint:errorlint // a wrapped one is a body that was cut short
+		case err == io.EOF && len(b.written) == 0:
 			return fault.New(fault.Invalid, "the upload has no part named file")
-		case err == io.EOF: //nolint:errorlint // likewise
+		case err == io.EOF:
 			return nil
 		case err != nil:
 			return malformedUpload(err)

@@ -28,6 +28,26 @@ test("rich results", async (t) => {
   assert.equal(Buffer.from(results[0].png, "base64").toString("latin1", 1, 4), "PNG");
   assert.deepEqual([results[0].isMainResult, results[1].isMainResult, results[1].data], [false, true, { a: [1, 2] }]);
   assert.match(results[1].html, /<table/);
+  assert.partialDeepStrictEqual(results[0].chart, { type: "line", x_scale: "linear", elements: [{ label: "Line 0", points: [[0, 1], [1, 2]] }] });
+
+  const figure = await sandbox.runCode(`
+import datetime
+f, (a, b, c, d) = plt.subplots(4)
+f.suptitle("All")
+a.bar(["x", "y"], [3, 4], label="sold"); a.set_ylabel("Price (EUR)")
+b.pie([1, 3], labels=["p", "q"])
+c.scatter([datetime.date(2020, 1, 2)], [5])
+d.boxplot([1, 2, 3]);`);
+  assert.partialDeepStrictEqual(figure.results[0].chart, {
+    type: "superchart",
+    title: "All",
+    elements: [
+      { type: "bar", y_unit: "EUR", x_scale: "categorical", elements: [{ label: "y", value: 4, group: "sold" }] },
+      { type: "pie", elements: [{ label: "p", angle: 90, radius: 1 }] },
+      { type: "scatter", x_scale: "datetime", elements: [{ points: [["2020-01-02T00:00:00+00:00", 5]] }] },
+      { type: "unknown" },
+    ],
+  });
 });
 
 test("contexts", async (t) => {

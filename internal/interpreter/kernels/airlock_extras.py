@@ -12,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
     from collections.abc import Callable, Coroutine
+    from types import ModuleType
 
 BACKEND = "module://airlock_extras"
 MAX_DATA_CELLS = 100_000
@@ -89,8 +90,9 @@ def translate_line(line: str) -> str:
 
 
 class Extras:
-    def __init__(self, show: Callable[[object], None], cells: dict[str, str]) -> None:
+    def __init__(self, show: Callable[[object], None], load: Callable[[str], ModuleType], cells: dict[str, str]) -> None:
         self.show = show
+        self.load = load
         self.cells = cells
         self.remembered = 0
         self.loop: AbstractEventLoop | None = None
@@ -145,6 +147,7 @@ class Extras:
 
         if is_a(value, "matplotlib.figure", "Figure"):
             formats["image/png"] = encode("image/png", png(value))
+            offer("application/vnd.airlock.chart+json", lambda: self.load("airlock_charts").describe(value))
             return formats
         if isinstance(value, (dict, list)):
             offer("application/json", lambda: value)

@@ -1,7 +1,7 @@
 """The Python kernel; protocol.go describes what it speaks.
 
 It starts with built-in modules only, which is most of its speed. Whatever a plain
-run does not need is in airlock_extras, whose source is the first field of input.
+run does not need is in other modules, whose sources are the first fields of input.
 """
 
 from __future__ import annotations
@@ -63,7 +63,7 @@ class Kernel:
         for stream in (sys.stdout, sys.stderr):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True, write_through=False)  # type: ignore[union-attr]
 
-        self.extras_source = next(self.fields)
+        self.sources = {name: next(self.fields) for name in ("airlock_extras", "airlock_charts")}
         self.loaded: airlock_extras.Extras | None = None
         self.pid = os.getpid()
         self.sending = _thread.allocate_lock()
@@ -79,12 +79,16 @@ class Kernel:
         sys.meta_path.insert(0, self)
         _signal.signal(_signal.SIGINT, self.interrupt)
 
+    def load(self, name: str) -> ModuleType:
+        if name not in sys.modules:
+            module = Module(name)
+            exec(compile(self.sources[name], "<airlock>", "exec"), vars(module))
+            sys.modules[name] = module
+        return sys.modules[name]
+
     def extras(self) -> airlock_extras.Extras:
         if self.loaded is None:
-            module: ModuleType = Module("airlock_extras")
-            sys.modules[module.__name__] = module
-            exec(compile(self.extras_source, "<airlock>", "exec"), vars(module))
-            self.loaded = module.Extras(self.show, self.cells)
+            self.loaded = self.load("airlock_extras").Extras(self.show, self.load, self.cells)
         return self.loaded
 
     def find_spec(self, name: str, *_: object) -> None:

@@ -1,0 +1,86 @@
+"""Reads the data back out of a matplotlib figure, for clients that draw it themselves."""
+
+from __future__ import annotations
+
+import re
+from typing import Any  # matplotlib's objects: the checkers run without it
+
+
+def label(artist: Any, number: int, fallback: str) -> str:
+    text = str(artist.get_label() or "_")
+    return f"{fallback} {number}" if text.startswith("_") else text
+
+
+def is_dates(axis: Any) -> bool:
+    converter = axis.get_converter() if hasattr(axis, "get_converter") else axis.converter
+    return "Date" in type(converter).__name__
+
+
+def values(axis: Any, numbers: Any) -> list[object]:
+    if is_dates(axis):
+        return [moment.isoformat() for moment in __import__("matplotlib.dates").dates.num2date(numbers)]
+    return [float(number) if number == number else None for number in numbers]
+
+
+def axis_fields(name: str, axis: Any) -> dict[str, object]:
+    text = axis.get_label_text()
+    unit = re.search(r"\s\((.*?)\)|\[(.*?)\]", text)
+    categorical = hasattr(axis.units, "update")
+    return {
+        f"{name}_label": text or None,
+        f"{name}_unit": unit and (unit.group(1) or unit.group(2)),
+        f"{name}_scale": "datetime" if is_dates(axis) else "categorical" if categorical else axis.get_scale(),
+        f"{name}_ticks": values(axis, axis.get_ticklocs()),
+        f"{name}_tick_labels": [tick.get_text() for tick in axis.get_ticklabels()],
+    }
+
+
+def series(axes: Any, artists: Any, points_of: str, fallback: str) -> list[object]:
+    elements: list[object] = []
+    for number, artist in enumerate(artists):
+        points = getattr(artist, points_of)()
+        pairs = zip(values(axes.xaxis, points[:, 0]), values(axes.yaxis, points[:, 1]))
+        elements.append({"label": label(artist, number, fallback), "points": list(pairs)})
+    return elements
+
+
+def bars(axes: Any, groups: list[Any]) -> list[object]:
+    elements: list[object] = []
+    for number, group in enumerate(groups):
+        axis = axes.yaxis if group.orientation == "horizontal" else axes.xaxis
+        names = [tick.get_text() for tick in axis.get_ticklabels()]
+        if len(names) != len(group):  # the ticks are a scale, as in a histogram
+            names = [f"{bar.get_y() if axis is axes.yaxis else bar.get_x():g}" for bar in group]
+        elements += [{"label": name, "value": float(value), "group": label(group, number, "Group")} for name, value in zip(names, group.datavalues)]
+    return elements
+
+
+def of_type(artists: Any, name: str) -> list[Any]:
+    return [artist for artist in artists if type(artist).__name__ == name]
+
+
+def describe_axes(axes: Any) -> dict[str, object]:
+    chart: dict[str, object] = {"type": "unknown", "title": axes.get_title() or None, "elements": []}
+    wedges, groups, clouds = of_type(axes.patches, "Wedge"), of_type(axes.containers, "BarContainer"), of_type(axes.collections, "PathCollection")
+    if wedges:
+        slices = [{"label": wedge.get_label(), "angle": abs(float(wedge.theta2 - wedge.theta1)), "radius": float(wedge.r)} for wedge in wedges]
+        return {**chart, "type": "pie", "elements": slices}
+    if groups:
+        chart.update(type="bar", elements=bars(axes, groups))
+    elif clouds:
+        chart.update(type="scatter", elements=series(axes, clouds, "get_offsets", "Series"))
+    elif axes.lines and not any(line.get_label() == "_nolegend_" for line in axes.lines):  # those are the parts of boxes
+        chart.update(type="line", elements=series(axes, axes.lines, "get_xydata", "Line"))
+    return {**chart, **axis_fields("x", axes.xaxis), **axis_fields("y", axes.yaxis)}
+
+
+def describe(figure: Any) -> dict[str, object] | None:
+    """Describe a figure that has been drawn, unless it has too many points to be worth sending."""
+    sizes = [len(line.get_xydata()) for axes in figure.axes for line in axes.lines]
+    sizes += [len(cloud.get_offsets()) for axes in figure.axes for cloud in axes.collections]
+    if not figure.axes or sum(sizes) > 100_000:
+        return None
+    charts = [describe_axes(axes) for axes in figure.axes]
+    if len(charts) == 1:
+        return charts[0]
+    return {"type": "superchart", "title": figure.texts[0].get_text() if figure.texts else None, "elements": charts}
