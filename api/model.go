@@ -23,6 +23,7 @@ type ModelRoute struct {
 	Bearer   bool          `json:"bearer,omitempty" doc:"Send an Anthropic key as a bearer token."`
 	Models   []string      `json:"models,omitempty" doc:"The models that may be called; a trailing * matches any ending. By default all."`
 	Tools    []string      `json:"tools,omitempty" doc:"Tools that the provider may run, such as web_search, web_fetch, mcp or url. By default none."`
+	Verify   bool          `json:"verify,omitempty" doc:"Try the key before setup, and fail if the provider does not know it."`
 }
 
 // KeyName returns the variable in which the protocol's SDKs look for the route's key.

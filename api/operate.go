@@ -9,12 +9,13 @@ type Catalog struct {
 
 // Profile is a kind of session that the operator offers.
 type Profile struct {
-	Name     string   `json:"name"`
-	Provider string   `json:"provider"`
-	Image    string   `json:"image,omitempty" doc:"Absent for the provider's default."`
-	Limits   Limits   `json:"limits" doc:"The default and the ceiling."`
-	Allow    []string `json:"allow,omitempty" doc:"What the agent phase always reaches."`
-	MayAllow []string `json:"may_allow,omitempty" doc:"What a caller may add."`
+	Name     string          `json:"name"`
+	Provider string          `json:"provider"`
+	Image    string          `json:"image,omitempty" doc:"Absent for the provider's default."`
+	Limits   Limits          `json:"limits" doc:"The default and the ceiling."`
+	Allow    []string        `json:"allow,omitempty" doc:"What the agent phase always reaches."`
+	MayAllow []string        `json:"may_allow,omitempty" doc:"What a caller may add."`
+	Models   []ModelProtocol `json:"models,omitempty" doc:"The protocols for which it has a model route, with a key."`
 }
 
 // ProviderCheck is the result of starting a real sandbox on a provider.

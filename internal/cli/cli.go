@@ -29,6 +29,8 @@ type app struct {
 
 	remote    string // the --remote flag
 	connected *client.Client
+
+	chatter []string // hosts whose denials are left out of summaries
 }
 
 // Main runs the airlock command and returns its exit code.

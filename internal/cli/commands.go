@@ -40,6 +40,7 @@ func (a *app) commandGroups() []commandGroup {
 			a.forkCommand,
 		}},
 		{"Agents", []func() *cobra.Command{
+			a.agentCommand,
 			a.askCommand,
 			a.replCommand,
 			a.turnCommand,

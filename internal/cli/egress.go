@@ -100,6 +100,7 @@ func printEgress(w io.Writer, egress api.Egress) error {
 
 // showDenials says what a session could not reach, and how to allow it.
 func (a *app) showDenials(decisions []api.EgressDecision) {
+	decisions = slices.DeleteFunc(decisions, func(d api.EgressDecision) bool { return slices.Contains(a.chatter, d.Host) })
 	for _, d := range decisions[:min(len(decisions), maxDenials)] {
 		a.notice("%s", d)
 	}
@@ -152,9 +153,7 @@ func ownVariables(names []string) (values map[string]string, unset []string) {
 func modelRoutes(flags []string) (routes []api.ModelRoute) {
 	for _, text := range flags {
 		protocol, upstream, _ := strings.Cut(text, "@")
-		route := api.ModelRoute{Protocol: api.ModelProtocol(strings.ToLower(protocol)), Upstream: upstream}
-		route.Key = os.Getenv(route.KeyName())
-		routes = append(routes, route)
+		routes = append(routes, ownRoute(api.ModelProtocol(strings.ToLower(protocol)), upstream))
 	}
 	return routes
 }

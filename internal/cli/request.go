@@ -20,6 +20,9 @@ import (
 // build checks the flags and the project's settings, and only then copies the project to the server.
 func (f *requestFlags) build(ctx context.Context, a *app) (api.CreateRequest, error) {
 	request, source, err := f.resolve(a)
+	if err == nil && f.complete != nil {
+		err = f.complete(&request)
+	}
 	if err != nil || source == nil {
 		return request, err
 	}
@@ -87,6 +90,9 @@ func (f *requestFlags) resolve(a *app) (request api.CreateRequest, source *proje
 	request.Models, request.Budget = modelRoutes(f.modelRoutes), f.budget
 
 	if a.seesHost(cmp.Or(request.Provider, profile.Provider), cmp.Or(request.Image, profile.Image, hostImage)) {
+		if f.agent != "" && caller.Has(f.agent) {
+			settings.Tools = append(settings.Tools, f.agent)
+		}
 		err = addToolchains(&request, caller, settings.Tools)
 	} else if len(settings.Tools) > 0 {
 		err = fault.New(fault.Invalid, "--tool needs the host image on this machine").Fix("install %s in the image, or with --setup", settings.Tools[0])

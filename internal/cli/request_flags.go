@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/project"
 )
@@ -23,6 +24,9 @@ type requestFlags struct {
 
 	modelRoutes []string
 	budget      float64
+
+	agent    string                         // a command to bring in, if the caller has it and the sandbox can
+	complete func(*api.CreateRequest) error // if set, has the last word before the project is copied
 }
 
 func (f *requestFlags) register(cmd *cobra.Command) {

@@ -75,7 +75,7 @@ Airlock's own exit codes: 123 setup failed, 124 timed out, 125 Airlock failed,
 }
 
 // end lets go of a transient session. Should that fail, the server ends the session by itself.
-func (a *app) end(ctx context.Context, c *client.Client, id string) {
+func (a *app) end(ctx context.Context, c *client.Client, id string) api.Ended {
 	ctx = context.WithoutCancel(ctx) // a second signal ends the program
 	a.busy("looking for changes")
 	defer a.busy("")
@@ -93,6 +93,7 @@ func (a *app) end(ctx context.Context, c *client.Client, id string) {
 	default:
 		a.notice("the workspace changed, so session %s is kept: see `airlock diff %s`", ref, ref)
 	}
+	return ended
 }
 
 // create makes a session and shows its setup. After a failure the session has its id, if it got as far as having one.

@@ -56,6 +56,10 @@ type Agent struct {
 	MayAllow []string      `toml:"may_allow" doc:"Further hosts that a caller may ask for."`
 	Deny     []string      `toml:"deny" doc:"Rules that win over any allow rule, in both phases."`
 	Services []api.Service `toml:"services" doc:"Daemons to start, each with a command and an optional ready check."`
+
+	Instructions []string          `toml:"instructions" doc:"Files that coding agents get as their user's CLAUDE.md or AGENTS.md. These and the next two are absolute paths on the server, read before each prompt."`
+	Skills       []string          `toml:"skills" doc:"Directories, each a skill or a directory of skills."`
+	Settings     map[string]string `toml:"settings" doc:"Agent to a file of its own settings."`
 }
 
 // Credential is a secret of the server's that the gateway adds to requests for one host.

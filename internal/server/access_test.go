@@ -71,6 +71,10 @@ var everyRoute = map[string]reach{
 	"GET /v1/sessions/{session}/events":    ownerOnly,
 	"GET /v1/sessions/{session}/setup-log": ownerOnly,
 
+	"POST /v1/sessions/{session}/agent":        ownerOnly,
+	"GET /v1/sessions/{session}/managed-files": ownerOnly,
+	"PUT /v1/sessions/{session}/managed-files": ownerOnly,
+
 	"GET /v1/sessions/{session}/egress":      ownerOnly,
 	"PATCH /v1/sessions/{session}/egress":    ownerOnly,
 	"PUT /v1/sessions/{session}/credentials": ownerOnly,

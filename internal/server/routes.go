@@ -19,6 +19,7 @@ func (s *Server) addRoutes() {
 	s.workspaceRoutes()
 	s.portRoutes()
 	s.egressRoutes()
+	s.agentRoutes()
 	s.codeRoutes()
 	s.imageRoutes()
 	s.turnRoutes()

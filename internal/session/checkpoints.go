@@ -25,16 +25,17 @@ type checkpoint struct {
 	Name    string             `json:"name"`
 	Created time.Time          `json:"created"`
 	Files   workspace.Snapshot `json:"files"`
+	Managed api.Inventory      `json:"managed,omitzero"` // which of them are
 }
 
 func (f *files) checkpoint(name string) int {
 	return slices.IndexFunc(f.Checkpoints, func(c checkpoint) bool { return c.Name == name })
 }
 
-func (s *Session) findCheckpoint(name string) (workspace.Snapshot, error) {
+func (s *Session) findCheckpoint(name string) (checkpoint, error) {
 	_, rec := s.view()
 	if i := rec.Files.checkpoint(name); i >= 0 {
-		return rec.Files.Checkpoints[i].Files, nil
+		return rec.Files.Checkpoints[i], nil
 	}
 	missing := fault.New(fault.NotFound, "session %s has no checkpoint %.80q", s.id, name).Fix("make one with `airlock checkpoint %s`", s.id)
 	var names []string
@@ -44,7 +45,7 @@ func (s *Session) findCheckpoint(name string) (workspace.Snapshot, error) {
 	if names != nil {
 		missing = missing.Fix("the latest are %s", strings.Join(names, ", "))
 	}
-	return workspace.Snapshot{}, missing
+	return checkpoint{}, missing
 }
 
 // Checkpoints lists the session's checkpoints, oldest first.
@@ -92,6 +93,7 @@ func (s *Session) addCheckpoint(ctx context.Context, b *box, name string) (api.C
 	}
 	added := checkpoint{Name: name, Created: time.Now(), Files: got.Snapshot}
 	s.update(func() {
+		added.Managed = s.rec.Files.Managed.Inventory
 		s.rec.Files.Checkpoints = append(without(s.rec.Files.Checkpoints, name), added)
 		s.rec.Files.Written, s.rec.UsedAt = true, added.Created
 	})
@@ -131,7 +133,7 @@ func (s *Session) Rollback(ctx context.Context, name string) (undo api.Checkpoin
 		}
 		b.disconnect()
 		if err == nil {
-			s.update(func() { s.rec.Files.Restoring = &target })
+			s.update(func() { s.rec.Files.Restoring, s.rec.Files.Managed.Inventory = &target.Files, target.Managed })
 		}
 		// Only a guest that has run no workload restores, and the record outlives a crash halfway.
 		if parkErr := s.releaseSandbox(ctx, sandbox.Requested); err != nil || parkErr != nil {
@@ -153,6 +155,7 @@ func (s *Session) finishRollback(ctx context.Context, b *box) error {
 	if err := s.restore(ctx, b, *rec.Files.Restoring); err != nil {
 		return fault.New(fault.KindOf(err), "finish the rollback: %w", err)
 	}
+	s.withdrawManaged(ctx, b)
 	s.update(func() { s.rec.Files.Restoring = nil })
 	return s.save(ctx)
 }
@@ -181,17 +184,18 @@ func (s *Session) Fork(ctx context.Context, request api.ForkRequest, options Cre
 	})
 }
 
-func (s *Session) forkPoint(ctx context.Context, checkpoint string) (workspace.Snapshot, error) {
-	if state, rec := s.view(); state == api.StateClosed || state == api.StateSetupFailed {
-		return workspace.Snapshot{}, s.checkWakeable(state, &rec)
+func (s *Session) forkPoint(ctx context.Context, name string) (checkpoint, error) {
+	state, rec := s.view()
+	if state == api.StateClosed || state == api.StateSetupFailed {
+		return checkpoint{}, s.checkWakeable(state, &rec)
 	}
-	if checkpoint != "" {
-		return s.findCheckpoint(checkpoint)
+	if name != "" {
+		return s.findCheckpoint(name)
 	}
 	var got workspace.Captured
 	err := s.visit(ctx, func(b *box) (err error) {
 		got, err = s.capture(ctx, b, nil)
 		return err
 	})
-	return got.Snapshot, err
+	return checkpoint{Files: got.Snapshot, Managed: rec.Files.Managed.Inventory}, err
 }

@@ -48,6 +48,9 @@ func (m *Manager) Create(ctx context.Context, caller plan.Caller, request api.Cr
 		if options.Snapshot != "" {
 			return s.startFromSnapshot(ctx, options.Snapshot)
 		}
+		if err := s.verifyKeys(ctx); err != nil {
+			return err
+		}
 		return s.provision(ctx, &order.Secrets)
 	})
 }

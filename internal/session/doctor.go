@@ -15,9 +15,13 @@ func (m *Manager) Catalog() api.Catalog {
 	catalog := api.Catalog{Providers: m.planner.Providers(), Images: m.planner.Images()}
 	for _, name := range m.config.ProfileNames() {
 		profile, _ := m.config.Profile(name)
+		var protocols []api.ModelProtocol
+		for _, route := range profile.Models {
+			protocols = append(protocols, route.Protocol)
+		}
 		catalog.Profiles = append(catalog.Profiles, api.Profile{
 			Name: name, Provider: profile.Provider, Image: profile.Image, Limits: profile.Limits,
-			Allow: profile.Agent.Allow, MayAllow: profile.Agent.MayAllow,
+			Allow: profile.Agent.Allow, MayAllow: profile.Agent.MayAllow, Models: protocols,
 		})
 	}
 	return catalog

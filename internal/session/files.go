@@ -32,6 +32,8 @@ type files struct {
 	Commit    string             `json:"commit,omitempty"`     // of a cloned repository
 	HadRoot   bool               `json:"had_root,omitempty"`   // so files may have other owners
 
+	Managed managed `json:"managed,omitzero"`
+
 	Checkpoints []checkpoint        `json:"checkpoints,omitempty"`
 	Restoring   *workspace.Snapshot `json:"restoring,omitempty"` // a rollback that the next sandbox must finish
 }
@@ -39,7 +41,7 @@ type files struct {
 // trees returns the ids of the trees that the session needs.
 func (rec *record) trees() []string {
 	f := &rec.Files
-	ids := append(f.Baseline.Trees(), rec.Plan.Tree, f.StartHome, f.Latest)
+	ids := append(f.Baseline.Trees(), rec.Plan.Tree, f.StartHome, f.Latest, f.Managed.Given)
 	if f.Unmarked != nil {
 		ids = append(ids, *f.Unmarked)
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // End is a client's word that it has finished with the session. A session whose
-// workspace was written to is parked and kept; any other is removed.
+// workspace was written to, or that has a coding agent's files, is parked and kept; any other is removed.
 func (s *Session) End(ctx context.Context) (kept bool, err error) {
 	err = s.locked(ctx, func(ctx context.Context) error {
 		if state, _ := s.view(); state == api.StateSetupFailed || state == api.StateClosed {
@@ -29,7 +29,7 @@ func (s *Session) end(ctx context.Context, b *box, mayDiscard bool) error {
 	}
 	state, rec := s.view()
 	discard := rec.Retention.Discard && mayDiscard
-	untouched := !rec.Files.Stale && !rec.Files.Written
+	untouched := !rec.Files.Stale && !rec.Files.Written && rec.Files.Managed.Given == ""
 	if !rec.Retention.Pinned && (discard || untouched) {
 		return s.recycle(ctx)
 	}

@@ -34,9 +34,10 @@ type origin struct {
 func (s *Session) origin(ctx context.Context, checkpoint string) (origin, error) {
 	from, err := s.forkPoint(ctx, checkpoint)
 	_, rec := s.view()
+	rec.Files.Managed.Inventory = from.Managed
 	return origin{
-		Image: rec.Image, Layer: rec.Layer, Exported: rec.Exported, From: from,
-		Files: files{Baseline: rec.Files.Baseline, StartHome: rec.Files.StartHome, Latest: from.Workspace, Commit: rec.Files.Commit},
+		Image: rec.Image, Layer: rec.Layer, Exported: rec.Exported, From: from.Files,
+		Files: files{Baseline: rec.Files.Baseline, StartHome: rec.Files.StartHome, Latest: from.Files.Workspace, Commit: rec.Files.Commit, Managed: rec.Files.Managed},
 	}, err
 }
 
@@ -58,6 +59,7 @@ func (s *Session) startCopy(ctx context.Context, o origin) error {
 	if err != nil {
 		return err
 	}
+	s.withdrawManaged(ctx, b)
 	return s.beginAgent(ctx, b)
 }
 

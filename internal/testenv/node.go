@@ -19,7 +19,7 @@ func Node(t testing.TB, packages ...string) string {
 	if err := cmd.Run(); cmd.ProcessState.ExitCode() == 22 {
 		Missing(t, "Node 22 or later first on PATH")
 	} else if err != nil {
-		Missing(t, "the npm packages %q: run `npm ci` at the top of the checkout", packages)
+		Missing(t, "the npm packages %q: run `npm ci` at the top of the checkout, and beside the test if it has a package.json", packages)
 	}
 	return node
 }

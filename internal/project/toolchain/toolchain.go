@@ -3,6 +3,7 @@
 package toolchain
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -132,7 +133,8 @@ func (c Caller) addTool(set *Set, program string) error {
 	return nil
 }
 
-// nodePackage returns the directory of the installed npm package that holds file.
+// nodePackage returns the directory of the installed npm package that holds file or,
+// where its dependencies lie beside it, the directory of them all.
 func nodePackage(file string) string {
 	root, inside, _ := strings.Cut(file, "/node_modules/")
 	name, rest, _ := strings.Cut(inside, "/")
@@ -140,7 +142,17 @@ func nodePackage(file string) string {
 		scoped, _, _ := strings.Cut(rest, "/")
 		name += "/" + scoped
 	}
-	return filepath.Join(root, "node_modules", name)
+	modules := filepath.Join(root, "node_modules")
+	var manifest struct{ Dependencies, OptionalDependencies map[string]string }
+	_ = json.Unmarshal([]byte(readText(filepath.Join(modules, name, "package.json"))), &manifest) // then it has none
+	for _, needs := range []map[string]string{manifest.Dependencies, manifest.OptionalDependencies} {
+		for need := range needs {
+			if !exists(modules, name, "node_modules", need) && exists(modules, need) {
+				return modules
+			}
+		}
+	}
+	return filepath.Join(modules, name)
 }
 
 // isShared reports whether dir holds more than one program's installation:
