@@ -58,6 +58,7 @@ func (r *rig) compare(job string, rounds int, ours func() time.Duration, peers .
 		ratio, target := float64(theirs)/float64(own), ""
 		if peer.target > 0 {
 			target = verdict(fmt.Sprintf("%gx", peer.target), ratio >= peer.target)
+			r.outcomes = append(r.outcomes, outcome{job, peer.name, ratio, peer.target})
 		}
 		printRow(job, milliseconds(own), peer.name+": "+milliseconds(theirs), fmt.Sprintf("%.2fx", ratio), target)
 	}

@@ -2,7 +2,7 @@
 
 // Bench measures Airlock beside its peers, on this machine and in one run.
 //
-//	go run ./bench [-run REGEXP] [-list]
+//	go run ./bench [-run REGEXP] [-chart FILE.svg] [-list]
 //
 // A peer that is not installed, or that needs root, is left out with a note.
 package main
@@ -43,6 +43,7 @@ type measure struct {
 
 func main() {
 	pattern := flag.String("run", "", "run only the measures whose names match")
+	chartFile := flag.String("chart", "", "draw the ratios that have targets in this SVG file")
 	list := flag.Bool("list", false, "list the measures")
 	flag.Parse()
 	if *list {
@@ -51,13 +52,13 @@ func main() {
 		}
 		return
 	}
-	if err := run(*pattern); err != nil {
+	if err := run(*pattern, *chartFile); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(pattern string) error {
+func run(pattern, chartFile string) error {
 	chosen, err := regexp.Compile(pattern)
 	if err != nil {
 		return err
@@ -86,7 +87,10 @@ func run(pattern string) error {
 	if failed > 0 {
 		return fmt.Errorf("%d measures could not be taken", failed)
 	}
-	return context.Cause(ctx)
+	if chartFile == "" || ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return os.WriteFile(chartFile, []byte(chart(r.outcomes)), 0o644)
 }
 
 // failure abandons a measure. A benchmark has nothing to do with an error but report it.

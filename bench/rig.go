@@ -30,6 +30,8 @@ type rig struct {
 
 	root   string
 	engine *docker
+
+	outcomes []outcome
 }
 
 func (r *rig) prepare() {
