@@ -32,12 +32,14 @@ test("rich results", async (t) => {
 
   const figure = await sandbox.runCode(`
 import datetime
-f, (a, b, c, d) = plt.subplots(4)
+f, (a, b, c, d, e, g) = plt.subplots(6)
 f.suptitle("All")
 a.bar(["x", "y"], [3, 4], label="sold"); a.set_ylabel("Price (EUR)")
 b.pie([1, 3], labels=["p", "q"])
 c.scatter([datetime.date(2020, 1, 2)], [5])
-d.boxplot([1, 2, 3]);`);
+d.boxplot([[1, 2, 3, 4, 50], [7, 7]], showmeans=True); d.set_xticklabels(["wide", "flat"])
+e.boxplot([1, 2, 3], vert=False, patch_artist=True); e.set_xlabel("Score")
+g.imshow([[1]]); g.axhline(0);`);
   assert.partialDeepStrictEqual(figure.results[0].chart, {
     type: "superchart",
     title: "All",
@@ -45,6 +47,8 @@ d.boxplot([1, 2, 3]);`);
       { type: "bar", y_unit: "EUR", x_scale: "categorical", elements: [{ label: "y", value: 4, group: "sold" }] },
       { type: "pie", elements: [{ label: "p", angle: 90, radius: 1 }] },
       { type: "scatter", x_scale: "datetime", elements: [{ points: [["2020-01-02T00:00:00+00:00", 5]] }] },
+      { type: "box_and_whisker", elements: [{ label: "wide", min: 1, first_quartile: 2, median: 3, third_quartile: 4, max: 4, outliers: [50] }, { label: "flat", median: 7 }] },
+      { type: "box_and_whisker", y_label: "Score", elements: [{ min: 1, first_quartile: 1.5, median: 2, third_quartile: 2.5, max: 3 }] },
       { type: "unknown" },
     ],
   });

@@ -59,19 +59,66 @@ def of_type(artists: Any, name: str) -> list[Any]:
     return [artist for artist in artists if type(artist).__name__ == name]
 
 
+def middle(numbers: Any) -> float:
+    return round(float(numbers.min() + numbers.max()) / 2, 6)
+
+
+def boxes(axes: Any, along: int) -> list[object]:
+    """Find the boxes whose values lie along x (0) or y (1). matplotlib keeps only their strokes."""
+    across = 1 - along
+    shapes = [(patch.get_path().vertices[:-1], True) for patch in of_type(axes.patches, "PathPatch")]
+    shapes += [(line.get_xydata(), line.get_linestyle() != "None") for line in axes.lines]
+    columns: dict[float, list[tuple[Any, bool]]] = {}
+    for points, stroked in shapes:
+        if len(points):
+            columns.setdefault(middle(points[:, across]), []).append((points, stroked))
+    axis = (axes.xaxis, axes.yaxis)[across]
+    names = {round(float(at), 6): tick.get_text() for at, tick in zip(axis.get_ticklocs(), axis.get_ticklabels())}
+    elements: list[object] = []
+    for position, column in columns.items():
+        strokes = [points for points, stroked in column if stroked and len(points) == 2]
+        whiskers = sorted(stroke[:, along].tolist() for stroke in strokes if stroke[0, across] == stroke[1, across])
+        crossbars = [stroke[0, along] for stroke in strokes if stroke[0, across] != stroke[1, across]]
+        if len(whiskers) != 2 or not crossbars or not any(stroked and len(points) > 3 for points, stroked in column):
+            continue
+        (first, low), (third, high) = whiskers
+        marks = [float(mark) for points, stroked in column if not stroked for mark in points[:, along]]
+        elements.append(
+            {
+                "label": names.get(position, f"{position:g}"),
+                "min": low,
+                "first_quartile": first,
+                "median": float(crossbars[2 if len(crossbars) > 2 else 0]),  # after the caps, if they are drawn
+                "third_quartile": third,
+                "max": high,
+                "outliers": [mark for mark in marks if not low <= mark <= high],
+            }
+        )
+    return elements
+
+
 def describe_axes(axes: Any) -> dict[str, object]:
     chart: dict[str, object] = {"type": "unknown", "title": axes.get_title() or None, "elements": []}
     wedges, groups, clouds = of_type(axes.patches, "Wedge"), of_type(axes.containers, "BarContainer"), of_type(axes.collections, "PathCollection")
     if wedges:
         slices = [{"label": wedge.get_label(), "angle": abs(float(wedge.theta2 - wedge.theta1)), "radius": float(wedge.r)} for wedge in wedges]
         return {**chart, "type": "pie", "elements": slices}
+    lines = [line for line in axes.lines if line.get_transform() is axes.transData]  # not rulers, such as axhline's
+    x, y = axes.xaxis, axes.yaxis  # for bars and boxes, x is the axis of the labels
     if groups:
         chart.update(type="bar", elements=bars(axes, groups))
+        if groups[0].orientation == "horizontal":
+            x, y = y, x
+    elif upright := boxes(axes, 1):
+        chart.update(type="box_and_whisker", elements=upright)
+    elif lying := boxes(axes, 0):
+        chart.update(type="box_and_whisker", elements=lying)
+        x, y = y, x
     elif clouds:
         chart.update(type="scatter", elements=series(axes, clouds, "get_offsets", "Series"))
-    elif axes.lines and not any(line.get_label() == "_nolegend_" for line in axes.lines):  # those are the parts of boxes
-        chart.update(type="line", elements=series(axes, axes.lines, "get_xydata", "Line"))
-    return {**chart, **axis_fields("x", axes.xaxis), **axis_fields("y", axes.yaxis)}
+    elif lines:
+        chart.update(type="line", elements=series(axes, lines, "get_xydata", "Line"))
+    return {**chart, **axis_fields("x", x), **axis_fields("y", y)}
 
 
 def describe(figure: Any) -> dict[str, object] | None:
