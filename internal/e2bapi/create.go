@@ -109,7 +109,7 @@ func create(c *call, usualTimeout time.Duration) error {
 	}
 	options.Snapshot, options.IdempotencyKey = from.snapshot, c.request.Header.Get("Idempotency-Key")
 	options.Amend = func(p *plan.Plan) error {
-		p.Agent.RootIfOffered = from.root
+		p.Agent.RootIfOffered = from.root && !p.Agent.Root
 		return c.Planner.SetReach(c.caller(), p, wanted.reach())
 	}
 	box, err := made(c.Sessions.Create(c.ctx, c.caller(), api.CreateRequest{Profile: from.profile, Labels: request.Metadata, Env: request.EnvVars}, options))

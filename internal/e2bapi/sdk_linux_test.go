@@ -20,6 +20,9 @@ const sdkSettings = `
 [profiles.public]
 public_traffic = true
 
+[profiles.rooted]
+root = true
+
 [profiles.small]
 limits = { memory = "128m", disk = "8m" }
 

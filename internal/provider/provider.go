@@ -127,6 +127,9 @@ type Spec struct {
 	Root   bool       `json:"root,omitempty"`  // commands may ask for root in a user namespace
 	Ports  []uint16   `json:"ports,omitempty"` // TCP ports that the egress policy names
 
+	// LightRoot lets a provider keep root from changing the host's own system files, where allowing that is slow.
+	LightRoot bool `json:"light_root,omitempty"`
+
 	// Verifier is the hash by which the guest knows its server. See wire.Verifier.
 	Verifier string `json:"verifier"`
 }

@@ -43,6 +43,7 @@ func (s *Session) spec(h host, rec *record, phase api.Phase) provider.Spec {
 		Limits:  rec.Plan.Limits,
 		Root:    rec.Plan.Agent.Root,
 	}
+	spec.LightRoot = phase == api.PhaseAgent && rec.Plan.Agent.RootIfOffered && !rec.Plan.Setup.Root
 	if phase == api.PhaseSetup {
 		spec.Root, spec.Commit = rec.Plan.Setup.Root, keepsRoot(h, rec)
 	}

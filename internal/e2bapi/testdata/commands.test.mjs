@@ -62,6 +62,8 @@ test("root, sudo and other users", async (t) => {
   assert.equal(await sh(sandbox, "echo $(whoami) $PWD $HOME", { user: "root" }), "root /root /root");
   assert.equal(await sh(sandbox, "echo hi | sudo tee /etc/note >/dev/null; stat -c %U /etc/note; cat /etc/note"), "root\nhi");
   assert.equal(await sh(sandbox, "cd /tmp; sudo -nE A=b sh -c 'echo $A $PWD $SUDO_USER'; sudo -u nobody whoami; sudo -i pwd"), "b /tmp user\nnobody\n/root");
+  assert.equal(await sh(sandbox, "echo 'echo mine' >tool; sudo install tool /usr/local/bin; sudo mkdir /usr/local/lib/own /opt/own && tool"), "mine");
+  assert.equal(await sh(sandbox, "sudo stat -c %U /usr/bin/env /usr/local/bin"), "nobody\nroot"); // so the host's private files stay closed
   await assert.rejects(sandbox.commands.run("sudo sh -c 'exit 7'"), { exitCode: 7 });
   await assert.rejects(sandbox.commands.run("touch /etc/other"), { stderr: /Permission denied/ });
   assert.match(await sh(sandbox, "grep CapEff /proc/self/status; sudo grep NoNewPrivs /proc/self/status"), /CapEff:\s+0{16}\nNoNewPrivs:\s+1/);
@@ -71,6 +73,14 @@ test("root, sudo and other users", async (t) => {
   assert.equal(await sh(sandbox, "echo $(whoami) $PWD", { user: "alice" }), "alice /home/alice");
   assert.equal((await sandbox.files.getInfo((await sandbox.files.write("own", "", { user: "alice" })).path)).owner, "alice");
   await assert.rejects(sandbox.commands.run("true", { user: "bob" }), e2b.AuthenticationError);
+});
+
+test("a profile's own root may change the system, and keeps that through a pause", async (t) => {
+  const sandbox = await create(t, { template: "rooted" });
+  await sh(sandbox, "sudo cp /usr/bin/whoami /usr/bin/who-am-i");
+  await sandbox.pause({ mode: "filesystem" });
+  await sandbox.connect();
+  assert.equal(await sh(sandbox, "sudo who-am-i"), "root");
 });
 
 test("terminals", async (t) => {

@@ -119,7 +119,7 @@ func (l *launch) run(ctx context.Context) (net.Conn, error) {
 	if err != nil || l.boot.Probe {
 		return nil, err
 	}
-	l.wantSpare()
+	l.wantSpare(l.spec.Root)
 	return dial(l.runPath())
 }
 

@@ -69,7 +69,7 @@ func (l *launch) planMounts() error {
 	for _, mount := range l.mounts {
 		l.remaps[l.bind(mount.source, mount.target, true)] = mount.owner
 	}
-	if l.spec.Root && !l.spec.Commit {
+	if l.spec.Root && !l.spec.Commit && (l.fullRoot() || !l.spec.Image.Host || hasLocalDir()) {
 		l.bind(l.guest.path, wire.SudoPath, true)
 	}
 	for name, dir := range l.group.Layout() {
@@ -113,7 +113,7 @@ func (l *launch) planRoot() error {
 	for _, layer := range l.image {
 		lower = append(lower, l.lower(layer))
 	}
-	if l.spec.Image.Host && l.spec.Root {
+	if l.spec.Image.Host && l.fullRoot() {
 		tools := baselayer.New(l.runPath("tools"), l.ids.shift)
 		if tools.AddPackageTools(); tools.Err() != nil {
 			return tools.Err()
@@ -155,7 +155,7 @@ func (l *launch) committed(slot string) bool {
 func (l *launch) planSystemDirs() error {
 	l.boot.Masks = slices.Clone(baselayer.HostMasks)
 	dirs := baselayer.SystemDirs()
-	if _, err := os.Stat(baselayer.PackageDatabase); err == nil && (l.spec.Root || l.committed(slotOf(baselayer.PackageDatabase))) {
+	if _, err := os.Stat(baselayer.PackageDatabase); err == nil && (l.fullRoot() || l.committed(slotOf(baselayer.PackageDatabase))) {
 		dirs = append(dirs, baselayer.PackageDatabase)
 	}
 	for _, dir := range dirs {
@@ -165,12 +165,12 @@ func (l *launch) planSystemDirs() error {
 			}
 		}
 		slot := slotOf(dir)
-		if !l.spec.Root && !l.committed(slot) {
+		if !l.fullRoot() && !l.committed(slot) {
 			l.bind(dir, dir, true)
 			continue
 		}
 		lower := []boot.Place{l.lower(dir)}
-		if l.spec.Root {
+		if l.fullRoot() {
 			l.remaps[lower[0].Tree] = owner{everyone: true}
 			mask := baselayer.New(l.runPath("mask-"+slot), l.ids.shift)
 			if mask.HidePrivate(dir, l.boot.Masks); mask.Err() != nil {
@@ -178,15 +178,32 @@ func (l *launch) planSystemDirs() error {
 			}
 			lower = slices.Insert(lower, 0, l.lower(l.runPath("mask-"+slot)))
 		}
-		if err := l.overlay(dir, slot, l.spec.Root, lower); err != nil {
+		if err := l.overlayHostDir(dir, l.fullRoot(), lower); err != nil {
 			return err
 		}
-		// An overlay stops at mount points.
-		for _, below := range mountsBelow(dir) {
-			l.bind(below, below, true)
-		}
+	}
+	if l.spec.Root && !l.fullRoot() && hasLocalDir() {
+		return l.overlayHostDir(baselayer.LocalDir, true, []boot.Place{l.lower(l.base + baselayer.LocalDir), l.lower(baselayer.LocalDir)})
 	}
 	return nil
+}
+
+// fullRoot reports whether root may change the host's system files. It then passes for their
+// owner, so the private ones must first be found and hidden, which takes a walk of them all.
+func (l *launch) fullRoot() bool { return l.spec.Root && !l.spec.LightRoot }
+
+func hasLocalDir() bool {
+	info, err := os.Lstat(baselayer.LocalDir)
+	return err == nil && info.IsDir()
+}
+
+func (l *launch) overlayHostDir(dir string, writable bool, lower []boot.Place) error {
+	err := l.overlay(dir, slotOf(dir), writable, lower)
+	// An overlay stops at mount points.
+	for _, below := range mountsBelow(dir) {
+		l.bind(below, below, true)
+	}
+	return err
 }
 
 // openTrees opens the host's files for a guest that is not the server's user.

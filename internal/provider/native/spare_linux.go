@@ -64,25 +64,26 @@ func (s *spares) schedule(after time.Duration, work func()) {
 	s.timer = timer
 }
 
-func (p *Provider) wantSpare() {
+// wantSpare asks for a spare of the kind that was just started.
+func (p *Provider) wantSpare(root bool) {
 	s := &p.spares
 	if !s.wanted || !s.mu.TryLock() { // one is being made
 		return
 	}
 	defer s.mu.Unlock()
 	if s.ready == nil {
-		s.schedule(spareDelay, p.makeSpare)
+		s.schedule(spareDelay, func() { p.makeSpare(root) })
 	}
 }
 
 // makeSpare keeps quiet about a failure: the next start meets it too, and has someone to tell.
-func (p *Provider) makeSpare() {
+func (p *Provider) makeSpare(root bool) {
 	s := &p.spares
 	if len(p.starting) > 0 {
 		return
 	}
 	name := p.spareName()
-	l := &launch{Provider: p, spec: provider.Spec{Name: name}, group: p.cgroups().Group(name)}
+	l := &launch{Provider: p, spec: provider.Spec{Name: name, Root: root}, group: p.cgroups().Group(name)}
 	var err error
 	if l.dir, err = p.path(provider.KindSandbox, name); err != nil || os.Mkdir(l.dir, 0o700) != nil {
 		return
@@ -113,13 +114,10 @@ func (s *spares) close() {
 
 // startGuest returns a guest that waits for its spec: the spare, if it will do.
 func (l *launch) startGuest() (child, error) {
-	if l.spec.Root {
-		return l.fork()
-	}
 	s := &l.spares
 	s.mu.Lock()
 	taken := s.ready
-	if taken == nil || !taken.waiting.alive() || os.Rename(taken.runPath(), l.runPath()) != nil {
+	if taken == nil || taken.spec.Root != l.spec.Root || !taken.waiting.alive() || os.Rename(taken.runPath(), l.runPath()) != nil {
 		s.drop()
 		s.mu.Unlock()
 		return l.fork()

@@ -71,11 +71,30 @@ func (l *Layer) AddHost() {
 	for _, dir := range SystemDirs() {
 		l.mkdir(dir[1:], 0o755)
 	}
+	l.addLocal()
 	l.mkdir("root", 0o755)
 	l.mkdir("opt", 0o755)
 	l.symlink("/run", "var/run")
 	l.symlink("/proc/self/mounts", "etc/mtab")
 	l.copyPublic(publicFiles, func(content []byte) bool { return bytes.Contains(content, []byte("PRIVATE KEY-----")) })
+}
+
+// LocalDir is where software that is not the system's own is installed.
+const LocalDir = "/usr/local"
+
+// addLocal gives the sandbox's root its own copies of the usual directories in LocalDir. Laid
+// over the host's, they let it add files there, and still read only what any user may.
+func (l *Layer) addLocal() {
+	l.mkdir(LocalDir[1:], 0o755)
+	l.mkdir(LocalDir[1:]+"/bin", 0o755)
+	for _, pattern := range []string{"sbin", "include", "src", "share", "lib", "lib/node_modules", "lib/python3*", "lib/python3*/*-packages"} {
+		dirs, _ := filepath.Glob(LocalDir + "/" + pattern) // the patterns are sound
+		for _, dir := range dirs {
+			if info, err := os.Lstat(dir); err == nil && info.IsDir() && public(info.Mode()) && l.made[filepath.Dir(dir[1:])] {
+				l.mkdir(dir[1:], 0o755)
+			}
+		}
+	}
 }
 
 // AddPackageTools adds what dpkg and apt need in order to install over the host image.
