@@ -51,6 +51,7 @@ or with -t, it is interactive, and Ctrl-P Ctrl-Q detaches.`,
   airlock agent codex --name fix --setup 'npm ci' --budget 5 'upgrade eslint'
   airlock agent codex --session fix 'now update the changelog'
   airlock agent pi --instructions ~/AGENTS.md --skill ~/skills`,
+		Args:      cobra.ArbitraryArgs, // check tells them from those after --
 		ValidArgs: harness.Names(),
 		RunE: a.withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			if err := r.check(a, cmd, args); err != nil {
