@@ -31,7 +31,7 @@ func (a *app) egressCommand() *cobra.Command {
 With --allow, --deny or --remove, change the agent phase's rules instead. The change
 holds at once: connections that are no longer allowed are closed.`,
 		Example: `  airlock egress dev
-  airlock egress dev --allow pypi.org:443 --remove example.com
+  airlock egress dev --allow api.example.com:443 --remove example.com
   airlock egress dev --credential GITHUB_TOKEN`,
 		Args:              arguments("SESSION"),
 		ValidArgsFunction: a.completeSession,

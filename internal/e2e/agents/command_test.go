@@ -144,7 +144,7 @@ func TestARemoteServerUsesItsProfile(t *testing.T) {
 		agent = { instructions = [%q], skills = [%q], settings.claude = %q }`,
 		m.URL, "file:"+h.Path("key"), installStandIn, h.Path("team.md"), h.Path("skills"), h.Path("team.json")))
 	server := h.Serve()
-	away := isolate(server.Remote(server.Token("ann")))
+	away := isolate(server.Remote(server.Token("member")))
 	away.Env = append(away.Env, "ANTHROPIC_API_KEY=sk-made-up-and-private", "ANTHROPIC_BASE_URL="+m.URL)
 	away.Write("mine.md", "my-rule")
 	away.Write("mine.json", `{"env": {"MINE": "1"}}`)

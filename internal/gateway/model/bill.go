@@ -28,32 +28,37 @@ type reported struct {
 	CacheRead  int64 `json:"cache_read_input_tokens"`
 	CacheWrite int64 `json:"cache_creation_input_tokens"`
 
+	CacheWrites struct {
+		Hour int64 `json:"ephemeral_1h_input_tokens"`
+	} `json:"cache_creation"`
 	InputDetails  cached `json:"input_tokens_details"`
 	PromptDetails cached `json:"prompt_tokens_details"`
 }
 
 type cached struct {
-	Tokens int64 `json:"cached_tokens"`
+	Read    int64 `json:"cached_tokens"`
+	Written int64 `json:"cache_write_tokens"`
 }
 
 // bill works out what one call used, from its reply as that passes.
 type bill struct {
-	model        string
+	asked        call
 	requestBytes int64
 	free         bool
 	streamed     bool
 
-	usage      api.ModelUsage
+	usage      Charge
 	final      bool // the usage covers the whole reply
 	replyBytes int64
 	pending    []byte // the current line of a stream, or else the reply so far
 }
 
-func (b *bill) worstCase(maxOutput int64) api.ModelUsage {
+func (b *bill) worstCase() Charge {
 	if b.free {
-		return api.ModelUsage{}
+		return Charge{}
 	}
-	return api.ModelUsage{Model: b.model, InputTokens: b.requestBytes / 2, OutputTokens: cmp.Or(maxOutput, usualMaxOutput)}
+	usage := api.ModelUsage{Model: b.asked.model, InputTokens: b.requestBytes / 2, OutputTokens: cmp.Or(b.asked.maxOutput, usualMaxOutput)}
+	return Charge{ModelUsage: usage, Fast: b.asked.fast}
 }
 
 func (b *bill) add(p []byte) {
@@ -92,22 +97,23 @@ func (b *bill) readPending() {
 	}
 	b.final = got != event.Message.Usage
 	// Counts are running totals. OpenAI's input takes in the cached tokens, and Anthropic's does not.
-	fromCache := max(got.InputDetails.Tokens, got.PromptDetails.Tokens)
+	fromCache, toCache := max(got.InputDetails.Read, got.PromptDetails.Read), max(got.InputDetails.Written, got.PromptDetails.Written)
 	raise := func(total *int64, count int64) { *total = max(*total, min(count, maxTokens)) }
-	raise(&b.usage.InputTokens, max(got.Input, got.Prompt)-fromCache)
+	raise(&b.usage.InputTokens, max(got.Input, got.Prompt)-fromCache-toCache)
 	raise(&b.usage.OutputTokens, max(got.Output, got.Completion))
 	raise(&b.usage.CacheReadTokens, max(got.CacheRead, fromCache))
-	raise(&b.usage.CacheWriteTokens, got.CacheWrite)
+	raise(&b.usage.CacheWriteTokens, max(got.CacheWrite, toCache))
+	raise(&b.usage.HourCacheTokens, got.CacheWrites.Hour)
 }
 
 // total returns the call's usage, which has no Calls if it cost nothing.
-func (b *bill) total() api.ModelUsage {
+func (b *bill) total() Charge {
 	if b.free {
-		return api.ModelUsage{}
+		return Charge{}
 	}
 	b.readPending()
 	usage := b.usage
-	usage.Model, usage.Calls = b.model, 1
+	usage.Model, usage.Calls, usage.Fast = b.asked.model, 1, b.asked.fast
 	if b.final {
 		return usage
 	}
@@ -127,7 +133,7 @@ type billedBody struct {
 	io.ReadCloser
 	mu   sync.Mutex
 	bill *bill
-	done func(api.ModelUsage)
+	done func(Charge)
 }
 
 func (b *billedBody) Read(p []byte) (int, error) {

@@ -35,10 +35,14 @@ var forbiddenFields = []string{"api_base", "base_url", "api_key", "user_config",
 // opaqueFields hold the caller's own data and schemas, in which no name means anything to the provider.
 var opaqueFields = []string{"input_schema", "input_examples", "parameters", "schema", "metadata", "arguments"}
 
+// usualTiers cost no more than the list price.
+var usualTiers = []string{"auto", "default", "flex", "standard", "standard_only"}
+
 // call is what a request asks for.
 type call struct {
 	model     string
 	stream    bool
+	fast      bool
 	maxOutput int64
 }
 
@@ -148,6 +152,9 @@ func (in *inspector) checkTopField(name string, token json.Token) error {
 		in.model, _ = token.(string)
 	case "stream":
 		in.stream = true
+	case "speed", "service_tier":
+		tier, _ := token.(string)
+		in.fast = in.fast || !slices.Contains(usualTiers, tier)
 	case "max_tokens", "max_completion_tokens", "max_output_tokens":
 		number, _ := token.(float64)
 		in.maxOutput = max(in.maxOutput, int64(min(number, maxTokens)))

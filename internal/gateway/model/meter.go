@@ -29,7 +29,7 @@ func NewMeter(prices Prices, budget, spent float64, record func(api.ModelUsage))
 }
 
 // reserve waits until a call may start. The caller then calls settle once.
-func (m *Meter) reserve(ctx context.Context, worstCase api.ModelUsage) (settle func(api.ModelUsage), _ error) {
+func (m *Meter) reserve(ctx context.Context, worstCase Charge) (settle func(Charge), _ error) {
 	hold := m.prices.Cost(worstCase)
 	for {
 		m.mu.Lock()
@@ -40,7 +40,7 @@ func (m *Meter) reserve(ctx context.Context, worstCase api.ModelUsage) (settle f
 		}
 		m.mu.Unlock()
 		if admitted {
-			return func(usage api.ModelUsage) { m.settle(hold, usage) }, nil
+			return func(charge Charge) { m.settle(hold, charge) }, nil
 		}
 		if spent >= m.budget {
 			return nil, fault.New(fault.Exhausted, "the budget of $%.2f is spent ($%.2f)", m.budget, spent).Fix("start a session with a larger --budget")
@@ -53,8 +53,9 @@ func (m *Meter) reserve(ctx context.Context, worstCase api.ModelUsage) (settle f
 	}
 }
 
-func (m *Meter) settle(hold float64, usage api.ModelUsage) {
-	if usage.Dollars = m.prices.Cost(usage); usage.Calls > 0 && m.record != nil {
+func (m *Meter) settle(hold float64, charge Charge) {
+	usage := charge.ModelUsage
+	if usage.Dollars = m.prices.Cost(charge); usage.Calls > 0 && m.record != nil {
 		m.record(usage)
 	}
 	m.mu.Lock()

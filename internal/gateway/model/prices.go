@@ -13,77 +13,116 @@ type Prices map[string]api.ModelPrice
 // unknownPrice is high, so that a budget errs on the side of stopping early.
 var unknownPrice = api.ModelPrice{Input: 30, Output: 180, CacheRead: 3}
 
-var listPrices = Prices{
-	"claude-fable-5":    {Input: 10, Output: 50, CacheRead: 1},
-	"claude-fable-5-1":  {Input: 10, Output: 50, CacheRead: 0.25},
-	"claude-fable-5-2":  {Input: 8, Output: 40, CacheRead: 0.2},
-	"claude-opus-4":     {Input: 15, Output: 75, CacheRead: 1.5},
-	"claude-opus-4-1":   {Input: 15, Output: 75, CacheRead: 1.5},
-	"claude-opus-4-5":   {Input: 5, Output: 25, CacheRead: 0.5},
-	"claude-opus-4-6":   {Input: 5, Output: 25, CacheRead: 0.5},
-	"claude-opus-4-7":   {Input: 5, Output: 25, CacheRead: 0.5},
-	"claude-opus-4-8":   {Input: 5, Output: 25, CacheRead: 0.5},
-	"claude-opus-5":     {Input: 5, Output: 25, CacheRead: 0.5},
-	"claude-opus-5-5":   {Input: 4, Output: 20, CacheRead: 0.2},
-	"claude-opus-5-6":   {Input: 4, Output: 20, CacheRead: 0.2},
-	"claude-sonnet-4":   {Input: 3, Output: 15, CacheRead: 0.3},
-	"claude-sonnet-4-5": {Input: 3, Output: 15, CacheRead: 0.3},
-	"claude-sonnet-4-6": {Input: 3, Output: 15, CacheRead: 0.3},
-	"claude-sonnet-5":   {Input: 2, Output: 10, CacheRead: 0.2},
-	"claude-sonnet-5-5": {Input: 2, Output: 10, CacheRead: 0.1},
-	"claude-sonnet-5-6": {Input: 2, Output: 10, CacheRead: 0.1},
-	"claude-haiku-4-5":  {Input: 1, Output: 5, CacheRead: 0.1},
-	"claude-haiku-5-5":  {Input: 0.5, Output: 2.5, CacheRead: 0.05}, // past 100,000 tokens, as agents soon are
-	"gpt-4o":            {Input: 2.5, Output: 10, CacheRead: 1.25},
-	"gpt-4o-mini":       {Input: 0.15, Output: 0.6, CacheRead: 0.075},
-	"gpt-4.1":           {Input: 2, Output: 8, CacheRead: 0.5},
-	"gpt-4.1-mini":      {Input: 0.4, Output: 1.6, CacheRead: 0.1},
-	"gpt-5":             {Input: 1.25, Output: 10, CacheRead: 0.125},
-	"gpt-5-codex":       {Input: 1.25, Output: 10, CacheRead: 0.125},
-	"gpt-5-mini":        {Input: 0.25, Output: 2, CacheRead: 0.025},
-	"gpt-5.1":           {Input: 1.25, Output: 10, CacheRead: 0.125},
-	"gpt-5.1-codex":     {Input: 1.25, Output: 10, CacheRead: 0.125},
-	"gpt-5.2":           {Input: 1.75, Output: 14, CacheRead: 0.175},
-	"gpt-5.2-codex":     {Input: 1.75, Output: 14, CacheRead: 0.175},
-	"gpt-5.3-codex":     {Input: 1.75, Output: 14, CacheRead: 0.175},
-	"gpt-5.4":           {Input: 2.5, Output: 15, CacheRead: 0.25},
-	"gpt-5.4-mini":      {Input: 0.75, Output: 4.5, CacheRead: 0.075},
-	"gpt-5.4-nano":      {Input: 0.2, Output: 1.25, CacheRead: 0.02},
-	"gpt-5.5":           {Input: 5, Output: 30, CacheRead: 0.5},
-	"gpt-5.6-luna":      {Input: 0.2, Output: 1.2, CacheRead: 0.02},
-	"gpt-5.6-sol":       {Input: 4, Output: 20, CacheRead: 0.4},
-	"gpt-5.6-terra":     {Input: 2, Output: 12, CacheRead: 0.2},
-	"gpt-6-astra":       {Input: 10, Output: 50, CacheRead: 1},
-	"gpt-6-luna":        {Input: 0.1, Output: 0.5, CacheRead: 0.01},
-	"gpt-6-sol":         {Input: 2, Output: 10, CacheRead: 0.2},
-	"gpt-6.1-sol":       {Input: 2, Output: 10, CacheRead: 0.1},
-	"gpt-6.1-terra":     {Input: 1, Output: 5, CacheRead: 0.05},
-	"gpt-6.2-astra":     {Input: 8, Output: 40, CacheRead: 0.4},
-	"gpt-6.2-sol":       {Input: 2, Output: 10, CacheRead: 0.1},
-	"gpt-6.3-astra":     {Input: 8, Output: 40, CacheRead: 0.4},
-	"o1-pro":            {Input: 150, Output: 600},
+// These multiply a price.
+const (
+	cacheWriteFactor = 1.25 // of the input's
+	hourCacheFactor  = 2    // of the input's
+	fastFactor       = 2.5  // the dearest of the vendors' fast modes; most cost twice as much
+)
+
+// surcharge multiplies the prices of a whole call whose prompt has more than some tokens.
+type surcharge struct {
+	above         int64
+	input, output float64
 }
 
-// Cost returns what usage costs, in dollars. A dated name has the price of the name without its date.
-func (p Prices) Cost(usage api.ModelUsage) float64 {
-	price := p.of(usage.Model)
-	return (float64(usage.InputTokens)*price.Input +
-		float64(usage.OutputTokens)*price.Output +
-		float64(usage.CacheReadTokens)*cmp.Or(price.CacheRead, price.Input) +
-		float64(usage.CacheWriteTokens)*cmp.Or(price.CacheWrite, 1.25*price.Input)) / 1e6
+var flat, longGPT = surcharge{0, 1, 1}, surcharge{272_000, 2, 1.5}
+
+// listPrices are compared with the catalog of the agent pi by a test in internal/e2e/agents.
+var listPrices = map[string]struct {
+	input, output, cacheRead float64
+	long                     surcharge
+}{
+	"claude-fable-5":    {10, 50, 1, flat},
+	"claude-fable-5-1":  {10, 50, 0.25, flat},
+	"claude-fable-5-2":  {8, 40, 0.2, flat},
+	"claude-haiku-4-5":  {1, 5, 0.1, flat},
+	"claude-haiku-5-5":  {0.1, 0.5, 0.01, surcharge{100_000, 5, 5}},
+	"claude-opus-4":     {15, 75, 1.5, flat},
+	"claude-opus-4-1":   {15, 75, 1.5, flat},
+	"claude-opus-4-5":   {5, 25, 0.5, flat},
+	"claude-opus-4-6":   {5, 25, 0.5, flat},
+	"claude-opus-4-7":   {5, 25, 0.5, flat},
+	"claude-opus-4-8":   {5, 25, 0.5, flat},
+	"claude-opus-5":     {5, 25, 0.5, flat},
+	"claude-opus-5-5":   {4, 20, 0.2, flat},
+	"claude-opus-5-6":   {4, 20, 0.2, flat},
+	"claude-sonnet-4":   {3, 15, 0.3, flat},
+	"claude-sonnet-4-5": {3, 15, 0.3, flat},
+	"claude-sonnet-4-6": {3, 15, 0.3, flat},
+	"claude-sonnet-5":   {2, 10, 0.2, flat},
+	"claude-sonnet-5-5": {2, 10, 0.1, flat},
+	"claude-sonnet-5-6": {2, 10, 0.1, flat},
+	"gpt-4.1":           {2, 8, 0.5, flat},
+	"gpt-4.1-mini":      {0.4, 1.6, 0.1, flat},
+	"gpt-4o":            {2.5, 10, 1.25, flat},
+	"gpt-4o-mini":       {0.15, 0.6, 0.075, flat},
+	"gpt-5":             {1.25, 10, 0.125, flat},
+	"gpt-5-codex":       {1.25, 10, 0.125, flat},
+	"gpt-5-mini":        {0.25, 2, 0.025, flat},
+	"gpt-5.1":           {1.25, 10, 0.125, flat},
+	"gpt-5.1-codex":     {1.25, 10, 0.125, flat},
+	"gpt-5.2":           {1.75, 14, 0.175, flat},
+	"gpt-5.2-codex":     {1.75, 14, 0.175, flat},
+	"gpt-5.2-pro":       {21, 168, 21, flat},
+	"gpt-5.3-codex":     {1.75, 14, 0.175, flat},
+	"gpt-5.4":           {2.5, 15, 0.25, longGPT},
+	"gpt-5.4-mini":      {0.75, 4.5, 0.075, flat},
+	"gpt-5.4-nano":      {0.2, 1.25, 0.02, flat},
+	"gpt-5.4-pro":       {30, 180, 30, longGPT},
+	"gpt-5.5":           {5, 30, 0.5, longGPT},
+	"gpt-5.5-pro":       {30, 180, 30, longGPT},
+	"gpt-5.6-luna":      {0.2, 1.2, 0.02, longGPT},
+	"gpt-5.6-sol":       {4, 20, 0.4, longGPT},
+	"gpt-5.6-terra":     {2, 12, 0.2, longGPT},
+	"gpt-6-astra":       {10, 50, 1, longGPT},
+	"gpt-6-luna":        {0.1, 0.5, 0.01, longGPT},
+	"gpt-6-sol":         {2, 10, 0.2, longGPT},
+	"gpt-6.1-sol":       {2, 10, 0.1, longGPT},
+	"gpt-6.1-terra":     {1, 5, 0.05, longGPT},
+	"gpt-6.2-astra":     {8, 40, 0.4, longGPT},
+	"gpt-6.2-sol":       {2, 10, 0.1, longGPT},
+	"gpt-6.3-astra":     {8, 40, 0.4, longGPT},
+	"o1-pro":            {150, 600, 150, flat},
 }
 
-func (p Prices) of(model string) api.ModelPrice {
-	undated := model
-	if i := strings.LastIndex(model, "-20"); i >= 0 && strings.Trim(model[i:], "-0123456789") == "" {
-		undated = model[:i]
+// Charge is one call's usage, with what else decides its price.
+type Charge struct {
+	api.ModelUsage
+	HourCacheTokens int64 // those of CacheWriteTokens that are kept for an hour
+	Fast            bool  // a fast mode or a priority tier was asked for
+}
+
+// Cost returns what one call costs, in dollars. A dated name has the price of the name without its date.
+func (p Prices) Cost(c Charge) float64 {
+	price, long := p.of(c.Model)
+	hour := min(c.HourCacheTokens, c.CacheWriteTokens)
+	input := float64(c.InputTokens)*price.Input +
+		float64(c.CacheReadTokens)*cmp.Or(price.CacheRead, price.Input) +
+		float64(c.CacheWriteTokens-hour)*cmp.Or(price.CacheWrite, cacheWriteFactor*price.Input) +
+		float64(hour)*hourCacheFactor*price.Input
+	output := float64(c.OutputTokens) * price.Output
+	if c.InputTokens+c.CacheReadTokens+c.CacheWriteTokens > long.above {
+		input, output = input*long.input, output*long.output
 	}
-	for _, table := range []Prices{p, listPrices} {
-		for _, name := range []string{model, undated} {
-			if price, ok := table[name]; ok {
-				return price
-			}
+	if c.Fast {
+		return fastFactor * (input + output) / 1e6
+	}
+	return (input + output) / 1e6
+}
+
+func (p Prices) of(model string) (api.ModelPrice, surcharge) {
+	names := []string{model}
+	if i := strings.LastIndex(model, "-20"); i >= 0 && strings.Trim(model[i:], "-0123456789") == "" {
+		names = append(names, model[:i])
+	}
+	for _, name := range names {
+		if price, ok := p[name]; ok {
+			return price, flat
 		}
 	}
-	return unknownPrice
+	if listed, ok := listPrices[names[len(names)-1]]; ok {
+		return api.ModelPrice{Input: listed.input, Output: listed.output, CacheRead: listed.cacheRead}, listed.long
+	}
+	return unknownPrice, flat
 }

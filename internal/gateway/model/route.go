@@ -166,8 +166,8 @@ func (r *Route) call(request *http.Request) (*http.Response, error) {
 			return nil, err
 		}
 	}
-	bill := &bill{model: asked.model, requestBytes: int64(len(body)), free: path == pathCountTokens}
-	settle, err := r.options.Meter.reserve(request.Context(), bill.worstCase(asked.maxOutput))
+	bill := &bill{asked: asked, requestBytes: int64(len(body)), free: path == pathCountTokens}
+	settle, err := r.options.Meter.reserve(request.Context(), bill.worstCase())
 	if err != nil {
 		return nil, err
 	}
@@ -187,8 +187,8 @@ func (r *Route) call(request *http.Request) (*http.Response, error) {
 		settle(bill.total())
 		return nil, err
 	}
-	response.Body = &billedBody{ReadCloser: response.Body, bill: bill, done: func(usage api.ModelUsage) {
-		settle(usage)
+	response.Body = &billedBody{ReadCloser: response.Body, bill: bill, done: func(charge Charge) {
+		settle(charge)
 		<-r.slots
 	}}
 	return response, nil

@@ -91,6 +91,25 @@ func TestUsageIsReadFromEachKindOfReply(t *testing.T) {
 	}
 }
 
+func TestWhatACallerAsksForBeyondTheListPriceIsCharged(t *testing.T) {
+	for _, c := range []struct {
+		fields, usage string
+		dollars       float64
+	}{
+		{`"service_tier":"auto"`, `"input_tokens":10,"output_tokens":1`, 12},
+		{`"service_tier":"priority"`, `"input_tokens":10,"output_tokens":1`, 30},
+		{`"speed":"fast","service_tier":"auto"`, `"input_tokens":10,"output_tokens":1`, 30},
+		{`"speed":null`, `"cache_creation_input_tokens":14,"cache_creation":{"ephemeral_1h_input_tokens":10}`, 25},
+		{`"speed":null`, `"input_tokens":10,"input_tokens_details":{"cache_write_tokens":8}`, 12},
+	} {
+		f := serve(t, api.ModelRoute{Protocol: api.Anthropic}, 0, answer(`{"usage":{`+c.usage+`}}`))
+		f.post(t, "/v1/messages", `{"model":"m",`+c.fields+`}`)
+		if got := (<-f.usage).Dollars; got != c.dollars {
+			t.Errorf("%s with %s cost $%v, want $%v", c.fields, c.usage, got, c.dollars)
+		}
+	}
+}
+
 func TestTheProviderGetsTheKeyAndTheCallerDoesNot(t *testing.T) {
 	f := serve(t, api.ModelRoute{Protocol: api.OpenAI}, 0, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -179,7 +198,7 @@ func TestRacingCallsStopAtTheBudget(t *testing.T) {
 
 func TestAnUnknownModelIsPricedHigh(t *testing.T) {
 	cost := func(model string) float64 {
-		return Prices{}.Cost(api.ModelUsage{Model: model, InputTokens: 1e6, OutputTokens: 1e6})
+		return Prices{}.Cost(Charge{ModelUsage: api.ModelUsage{Model: model, InputTokens: 1e6, OutputTokens: 1e6}})
 	}
 	if cost("gpt-5-2025-08-07") != cost("gpt-5") || cost("gpt-5-pro") <= cost("claude-opus-4") {
 		t.Errorf("gpt-5 costs %v with a date, and a model that only starts like it %v", cost("gpt-5-2025-08-07"), cost("gpt-5-pro"))
