@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -38,7 +39,7 @@ func (a *app) newConversation(cmd *cobra.Command) *conversation {
 			defer close(lines)
 			scanner := bufio.NewScanner(a.stdin)
 			for scanner.Buffer(nil, maxPromptInput); scanner.Scan(); {
-				lines <- strings.TrimSpace(strings.TrimPrefix(scanner.Text(), "\ufeff"))
+				lines <- strings.TrimRightFunc(strings.TrimPrefix(scanner.Text(), "\ufeff"), unicode.IsSpace)
 			}
 			if err := scanner.Err(); err != nil {
 				a.notice("read the input: %s", err)
@@ -88,6 +89,10 @@ Its words go to stdout and its tool calls to stderr. Ctrl-C cancels the turn.`,
 				return fmt.Errorf("read the prompt: %w", err)
 			}
 			prompt = strings.TrimPrefix(string(text), "\ufeff")
+		} else if len(args) == 1 && len(strings.Fields(prompt)) == 1 {
+			if _, err := c.Session(ctx, prompt); err == nil {
+				return fault.New(fault.Invalid, "%q is a session, and the prompt is missing", prompt).Fix("add one, or - to read it from standard input")
+			}
 		}
 		if err := v.begin(ctx, c, args[:len(args)-1]); err != nil {
 			return err
@@ -184,6 +189,7 @@ func (v *conversation) decide(ctx context.Context, id string, call api.ToolCall)
 		fmt.Fprintf(v.stderr, "%s\nAllow this? [y/N] ", printableLines(describeCall(call, "\n")))
 		select {
 		case answer, answered := <-v.input():
+			answer = strings.TrimSpace(answer)
 			approval.Approve = strings.EqualFold(answer, "y") || strings.EqualFold(answer, "yes")
 			if !answered {
 				fmt.Fprintln(v.stderr, "no (there is no input; --yes approves every call)")

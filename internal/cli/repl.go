@@ -115,7 +115,7 @@ func (v *conversation) readPrompt(ctx context.Context, interactive bool) (prompt
 }
 
 func (v *conversation) obey(ctx context.Context, line string) error {
-	switch line {
+	switch strings.TrimSpace(line) {
 	case "":
 		return nil
 	case "/exit", "/quit":

@@ -88,22 +88,22 @@ func (f *fixture) report() api.UsageReport {
 }
 
 func TestTurnCaps(t *testing.T) {
-	f := newFixture(t, "[quota.users]\nbob = 'pro'\neve = 'none'\n[quota.plans.none]\nturns = 0")
+	f := newFixture(t, "[quota.users]\nother = 'pro'\nbarred = 'none'\n[quota.plans.none]\nturns = 0")
 	for _, c := range []struct {
 		user, profile string
 		want          int
 	}{
-		{"ada", "a", 30}, {"ada", "b", 30}, {"ada", "c", 30}, {"ada", "d", 30}, {"ada", "e", 0},
-		{"bob", "a", 200}, {"bob", "b", 100}, {"eve", "a", 0}, {"local", "a", 310},
+		{"member", "a", 30}, {"member", "b", 30}, {"member", "c", 30}, {"member", "d", 30}, {"member", "e", 0},
+		{"other", "a", 200}, {"other", "b", 100}, {"barred", "a", 0}, {"local", "a", 310},
 	} {
 		if got := f.turns(310, c.user, c.profile); got != c.want {
 			t.Errorf("%s had %d turns in %s, want %d", c.user, got, c.profile, c.want)
 		}
 	}
 	f.pass(time.Hour - time.Second)
-	before := f.turns(1, "ada", "a")
+	before := f.turns(1, "member", "a")
 	f.pass(time.Second)
-	if after := f.turns(31, "ada", "a"); before != 0 || after != 30 {
+	if after := f.turns(31, "member", "a"); before != 0 || after != 30 {
 		t.Errorf("%d turns just before midnight UTC and %d at it", before, after)
 	}
 }
@@ -114,7 +114,7 @@ func TestACheckThatFailsRefuses(t *testing.T) {
 		if _, err := tx.Exec(`DROP TABLE usage`); err != nil {
 			return nil
 		}
-		return f.AdmitTurn(tx, "ada", "a")
+		return f.AdmitTurn(tx, "member", "a")
 	})
 	if err == nil {
 		t.Error("a turn was admitted that could not be counted")
@@ -126,7 +126,7 @@ func TestSandboxTimeIsPricedCappedAndSplitAtMidnight(t *testing.T) {
 	f := newFixture(t, settings)
 	stops := 0
 	start := func(provider string) (*Sandbox, error) {
-		s := &Sandbox{User: "ada", Provider: provider, Stop: func() { stops++ }}
+		s := &Sandbox{User: "member", Provider: provider, Stop: func() { stops++ }}
 		return s, f.AdmitSandbox(s)
 	}
 	_, err := start("cloud")
@@ -152,7 +152,7 @@ func TestSandboxTimeIsPricedCappedAndSplitAtMidnight(t *testing.T) {
 	if _, err := start("native"); err == nil || !strings.Contains(err.Error(), "$4.00") {
 		t.Errorf("after a restart, past the spend cap: %v", err)
 	}
-	f.check(f.AdmitSandbox(&Sandbox{User: "ada", Provider: "cloud", Adopted: true}))
+	f.check(f.AdmitSandbox(&Sandbox{User: "member", Provider: "cloud", Adopted: true}))
 	if got := f.report().Days[1].Dollars; math.Abs(got-4.2) > 1e-9 {
 		t.Errorf("with the time between two servers, the day cost $%v", got)
 	}
@@ -179,13 +179,13 @@ func TestAlertsAreRaisedOnceAndDeliveredDespiteFailures(t *testing.T) {
 			t.Fatalf("got %v, want %d about spend and %d about credit", got, spend, credit)
 		}
 	}
-	spend := func(dollars float64) { f.AddModel("ada", api.ModelUsage{Model: "m", Calls: 1, Dollars: dollars}) }
+	spend := func(dollars float64) { f.AddModel("member", api.ModelUsage{Model: "m", Calls: 1, Dollars: dollars}) }
 
 	spend(2)
 	raised(0, 0)
 	spend(0.01)
 	raised(1, 0)
-	box := &Sandbox{User: "bob", Provider: "e2b"} // at the built-in price
+	box := &Sandbox{User: "other", Provider: "e2b"} // at the built-in price
 	f.check(f.AdmitSandbox(box))
 	f.pass(40 * time.Minute)
 	box.Release()
@@ -201,7 +201,7 @@ func TestAlertsAreRaisedOnceAndDeliveredDespiteFailures(t *testing.T) {
 	first, second := <-delivered, <-delivered
 	stop()
 	running.Wait()
-	if first.Kind == second.Kind || first.User+second.User != "ada" || first.Provider+second.Provider != "e2b" {
+	if first.Kind == second.Kind || first.User+second.User != "member" || first.Provider+second.Provider != "e2b" {
 		t.Errorf("delivered %+v and %+v", first, second)
 	}
 

@@ -11,7 +11,6 @@ import (
 	"path"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -21,9 +20,8 @@ import (
 )
 
 const (
-	maxRead       = 256 << 20
-	maxEdit       = 16 << 20
-	searchTimeout = api.Duration(30 * time.Second)
+	maxRead = 256 << 20
+	maxEdit = 16 << 20
 )
 
 // writing keeps calls that arrive together from losing each other's edits.
@@ -177,50 +175,6 @@ func (l *listFiles) run(ctx context.Context, c *Call, out io.Writer) error {
 		}
 		return err
 	})
-}
-
-type searchFiles struct {
-	Pattern    string `json:"pattern" minLength:"1" maxLength:"4096" doc:"A POSIX extended regular expression."`
-	Path       string `json:"path,omitempty" maxLength:"4096" doc:"The workspace by default."`
-	Glob       string `json:"glob,omitempty" maxLength:"4096" doc:"Only files with such a name, as in *.go."`
-	IgnoreCase bool   `json:"ignore_case,omitempty"`
-}
-
-func (f *searchFiles) run(ctx context.Context, c *Call, out io.Writer) error {
-	s, err := c.gate.Session(ctx)
-	if err != nil {
-		return err
-	}
-	// This tool only reads, so nothing of the model's may pass for one of find's own words, such as -delete.
-	root := path.Clean(f.Path)
-	if !path.IsAbs(root) && root != "." {
-		root = "./" + root
-	}
-	pattern, flags := f.Pattern, "-nHIE"
-	if pattern == ";" || pattern == "+" || strings.Contains(pattern, "{}") {
-		pattern = strings.ReplaceAll("("+pattern+")", "{}", "{()}")
-	}
-	if f.IgnoreCase {
-		flags += "i"
-	}
-	result, err := s.Exec(ctx, api.ExecRequest{MaxOutput: maxResult - 1<<10, Command: api.Command{Timeout: searchTimeout, Argv: []string{
-		"find", "-H", root, "(", "-name", ".git", "-o", "-name", "node_modules", ")", "!", "-path", root, "-prune", "-o",
-		"-type", "f", "-name", cmp.Or(strings.TrimPrefix(f.Glob, "**/"), "*"), "-exec", "grep", flags, "-e", pattern, "{}", "+",
-	}}})
-	found, complaints := result.Stdout.Bytes(), bytes.TrimSpace(result.Stderr.Bytes())
-	_, _ = out.Write(found)
-	switch {
-	case err != nil:
-		return err
-	case result.Exit.Reason != api.Exited:
-		return failure(result.Exit.Message)
-	case len(found) > 0:
-	case len(complaints) > 0:
-		return failure(complaints)
-	default:
-		_, err = io.WriteString(out, "[no match]")
-	}
-	return err
 }
 
 type diff struct {

@@ -99,7 +99,7 @@ func newWorld(t *testing.T) (*world, func(prompt string) *Gate) {
 	db := must(store.Open(t.Context(), filepath.Join(t.TempDir(), "db")))
 	t.Cleanup(func() { _ = db.Close() })
 	options := Options{
-		User: "ada", Profile: must(settings.Profile("p")),
+		User: "member", Profile: must(settings.Profile("p")),
 		Gateway: gateway.New(gateway.Options{Resolver: w, Dialer: w, ExtraCA: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: w.server.Certificate().Raw})}),
 		Quota:   must(quota.Open(t.Context(), quota.Options{Config: &settings, Store: db, Log: slog.New(slog.DiscardHandler), Now: time.Now})),
 	}

@@ -133,7 +133,7 @@ func (c *chat) accept(got reply, request chatRequest, offered []string) error {
 		taken[got.calls[i].ID] = true
 	}
 	c.rec.Answer = got.text
-	c.add(step{TurnEvent: api.TurnEvent{Type: api.TurnReply, Text: got.text, Calls: got.calls}, Offered: offered})
+	c.add(step{TurnEvent: api.TurnEvent{Type: api.TurnReply, Text: got.text, Calls: got.calls}, Offered: offered, Echo: got.echo})
 	switch {
 	case got.finish == "content_filter":
 		return fault.New(api.TurnModelRefused, "the model's provider filtered its reply").Fix("put the request another way")

@@ -25,6 +25,7 @@ const (
 type message struct {
 	Role       string     `json:"role"`
 	Content    string     `json:"content"`
+	Reasoning  *string    `json:"reasoning_content,omitempty"`
 	ToolCalls  []toolCall `json:"tool_calls,omitempty"`
 	ToolCallID string     `json:"tool_call_id,omitempty"`
 }
@@ -36,10 +37,11 @@ type toolCall struct {
 		Name      string `json:"name"`
 		Arguments string `json:"arguments"`
 	} `json:"function"`
+	Extra json.RawMessage `json:"extra_content,omitempty"`
 }
 
 // messagesOf retells a turn, with an answer to every call, as the protocol demands. What an earlier turn
-// read on the web is left out: that turn was tainted by it, and the present one is not.
+// read on the web is left out, as is its reasoning: that turn may have been tainted, and the present one is not.
 func messagesOf(prompt string, steps []step, earlier bool) []message {
 	messages, results := []message{{Role: "user", Content: prompt}}, resultsIn(steps)
 	for _, s := range steps {
@@ -47,8 +49,15 @@ func messagesOf(prompt string, steps []step, earlier bool) []message {
 			continue
 		}
 		reply, answers := message{Role: "assistant", Content: s.Text}, []message{}
-		for _, call := range s.Calls {
-			told := toolCall{ID: call.ID, Type: "function"}
+		kept := s.Echo
+		if earlier {
+			kept = echo{}
+		}
+		if s.Echo.Reasoning != "" { // the endpoint wants the field, even if empty
+			reply.Reasoning = &kept.Reasoning
+		}
+		for i, call := range s.Calls {
+			told := toolCall{ID: call.ID, Type: "function", Extra: kept.Extras[i]}
 			told.Function.Name, told.Function.Arguments = call.Name, call.Arguments
 			if !strings.HasPrefix(strings.TrimSpace(call.Arguments), "{") || !json.Valid([]byte(call.Arguments)) {
 				told.Function.Arguments = "{}" // or some endpoints refuse the whole conversation

@@ -23,6 +23,13 @@ type reply struct {
 	text   string
 	calls  []api.ToolCall
 	finish string
+	echo   echo
+}
+
+// echo is what some endpoints send beside a reply, and refuse to go on without. Its JSON is a stored format.
+type echo struct {
+	Reasoning string                  `json:"reasoning,omitempty"` // as DeepSeek's
+	Extras    map[int]json.RawMessage `json:"extras,omitempty"`    // by a call's position, as Gemini's signatures
 }
 
 type chunk struct {
@@ -32,6 +39,7 @@ type chunk struct {
 		Delta  struct {
 			Content   string `json:"content"`
 			Refusal   string `json:"refusal"`
+			Reasoning string `json:"reasoning_content"`
 			ToolCalls []struct {
 				Index int `json:"index"`
 				toolCall
@@ -44,12 +52,13 @@ type partialCall struct {
 	index     int
 	id, name  string
 	arguments []byte
+	extra     json.RawMessage
 }
 
 // readReply reads a streamed chat completion to its end, and passes on its text as that arrives.
 // Nothing of a stream that stops before its finish reason is used.
 func readReply(stream io.Reader, onText func(string)) (got reply, _ error) {
-	var text strings.Builder
+	var text, reasoning strings.Builder
 	var calls []*partialCall
 	size := 0
 	lines := bufio.NewScanner(stream)
@@ -68,6 +77,8 @@ func readReply(stream io.Reader, onText func(string)) (got reply, _ error) {
 		}
 		choice := next.Choices[0]
 		got.finish = cmp.Or(choice.Finish, got.finish)
+		size += len(choice.Delta.Reasoning)
+		reasoning.WriteString(choice.Delta.Reasoning)
 		if words := choice.Delta.Content + choice.Delta.Refusal; words != "" {
 			size += len(words)
 			text.WriteString(words)
@@ -81,7 +92,10 @@ func readReply(stream io.Reader, onText func(string)) (got reply, _ error) {
 			}
 			calls[i].name = cmp.Or(calls[i].name, part.Function.Name)
 			calls[i].arguments = append(calls[i].arguments, part.Function.Arguments...)
-			if size += len(part.ID) + len(part.Function.Name) + len(part.Function.Arguments); len(calls) > maxCalls {
+			if len(part.Extra) > len("null") {
+				calls[i].extra = part.Extra
+			}
+			if size += len(part.ID) + len(part.Extra) + len(part.Function.Name) + len(part.Function.Arguments); len(calls) > maxCalls {
 				return reply{}, fault.New(api.TurnModelRefused, "the model made more than %d calls in one reply", maxCalls).Fix("ask for less at a time")
 			}
 		}
@@ -92,8 +106,16 @@ func readReply(stream io.Reader, onText func(string)) (got reply, _ error) {
 	if got.finish == "" {
 		return reply{}, unavailable("did not finish its streamed reply")
 	}
-	got.text = text.String()
+	if got.text = text.String(); len(calls) > 0 {
+		got.echo.Reasoning = reasoning.String()
+	}
 	for _, call := range slices.Backward(calls) {
+		if call.extra != nil {
+			if got.echo.Extras == nil {
+				got.echo.Extras = map[int]json.RawMessage{}
+			}
+			got.echo.Extras[len(got.calls)] = call.extra
+		}
 		got.calls = append(got.calls, api.ToolCall{ID: call.id, Name: call.name, Arguments: string(call.arguments)})
 	}
 	return got, nil

@@ -1,12 +1,35 @@
 package turn
 
 import (
+	"encoding/json"
 	"reflect"
 	"strings"
 	"testing"
 
 	"github.com/airlock-run/airlock/api"
 )
+
+func TestWhatAnEndpointWantsBackIsSentBack(t *testing.T) {
+	got, err := readReply(strings.NewReader(`data: {"choices":[{"delta":{"reasoning_content":"let me "}}]}
+data: {"choices":[{"delta":{"reasoning_content":"think","tool_calls":[{"id":"a","extra_content":{"google":{"thought_signature":"c2ln"}}}]}}]}
+data: {"choices":[{"delta":{"tool_calls":[{"extra_content":null},{"id":"b"}]},"finish_reason":"tool_calls"}]}
+`), func(text string) { t.Errorf("%q was shown", text) })
+	if err != nil {
+		t.Fatal(err)
+	}
+	stored, _ := json.Marshal([]step{{TurnEvent: api.TurnEvent{Type: api.TurnReply, Calls: got.calls}, Echo: got.echo}})
+	var steps []step
+	if err := json.Unmarshal(stored, &steps); err != nil {
+		t.Fatal(err)
+	}
+	if told := messagesOf("p", steps, true)[1]; *told.Reasoning != "" || told.ToolCalls[0].Extra != nil {
+		t.Errorf("a later turn is told %+v", told)
+	}
+	told := messagesOf("p", steps, false)[1]
+	if *told.Reasoning != "let me think" || string(told.ToolCalls[0].Extra) != `{"google":{"thought_signature":"c2ln"}}` || told.ToolCalls[1].Extra != nil {
+		t.Errorf("the same turn is told %+v", told)
+	}
+}
 
 func TestReadReply(t *testing.T) {
 	const stop = `data: {"choices":[{"delta":{},"finish_reason":"stop"}]}` + "\n\n"

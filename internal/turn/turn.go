@@ -67,6 +67,7 @@ type record struct {
 type step struct {
 	api.TurnEvent
 	Offered []string `json:"offered,omitempty"` // the tools of the request that a reply answers
+	Echo    echo     `json:"echo,omitzero"`
 }
 
 // New checks the profiles' settings for turns and tools. Call Run.

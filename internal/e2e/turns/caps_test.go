@@ -18,7 +18,7 @@ import (
 func TestFiftyTurnsRaceForThirty(t *testing.T) {
 	r := newRig(t, "")
 	server := r.Serve()
-	r.api = server.Client(server.Token("ada"))
+	r.api = server.Client(server.Token("member"))
 	prompt := r.model.On("race", command("true"), done)
 	admitted := make(chan string, 50)
 	var racers sync.WaitGroup
@@ -42,29 +42,29 @@ func TestFiftyTurnsRaceForThirty(t *testing.T) {
 		t.Errorf("the model was asked %d times; usage is %+v", asked, day)
 	}
 
-	server.Await("[alert] ada has spent")
+	server.Await("[alert] member has spent")
 	metrics := must(http.Get(server.URL + "/metrics"))
 	defer metrics.Body.Close()
 	if !strings.Contains(string(must(io.ReadAll(metrics.Body))), `airlock_alerts_total{kind="user_spend"} 1`) {
 		t.Error("the alert is not in the metrics")
 	}
 
-	bob := server.Remote(server.Token("bob"))
+	other := server.Remote(server.Token("other"))
 	for _, verb := range []string{"show", "cancel", "undo"} {
-		bob.Fails(125, []string{"turn", verb, id}, "no turn")
+		other.Fails(125, []string{"turn", verb, id}, "no turn")
 	}
-	bob.Fails(125, []string{"ask", "--continue", id, prompt}, "no turn")
-	bob.Fails(125, []string{"usage", "--user", "ada"}, "only an admin")
-	if err := server.Client(server.Token("bob")).Approve(t.Context(), id, api.Approval{}); !fault.Is(err, fault.NotFound) {
+	other.Fails(125, []string{"ask", "--continue", id, prompt}, "no turn")
+	other.Fails(125, []string{"usage", "--user", "member"}, "only an admin")
+	if err := server.Client(server.Token("other")).Approve(t.Context(), id, api.Approval{}); !fault.Is(err, fault.NotFound) {
 		t.Errorf("another user's approval: %v", err)
 	}
-	repl := bob.Start("remote", "repl", "team")
+	repl := other.Start("remote", "repl", "team")
 	repl.Type("race\n/exit\n")
-	if got := repl.Wait(); got.Code != 0 || got.Stdout != "done\n" || len(e2e.JSON[[]api.Turn](bob, "turn", "list")) != 1 {
+	if got := repl.Wait(); got.Code != 0 || got.Stdout != "done\n" || len(e2e.JSON[[]api.Turn](other, "turn", "list")) != 1 {
 		t.Error(got)
 	}
-	if all, own := r.OK("usage", "--all"), bob.OK("usage"); !strings.Contains(all, "ada") || strings.Contains(own, "ada") || !strings.Contains(own, "Plan free") {
-		t.Errorf("the operator sees\n%s\nand bob sees\n%s", all, own)
+	if all, own := r.OK("usage", "--all"), other.OK("usage"); !strings.Contains(all, "member") || strings.Contains(own, "member") || !strings.Contains(own, "Plan free") {
+		t.Errorf("the operator sees\n%s\nand other sees\n%s", all, own)
 	}
 }
 
@@ -73,29 +73,29 @@ func TestCapsBindOrdinarySessionsButNotTheOperator(t *testing.T) {
 sandboxes = 1
 spend = 0.04
 [quota.users]
-bob = "pro"
+other = "pro"
 [[profiles.default.models]]
 ROUTE`)
 	server := r.Serve()
-	ada, bob := server.Remote(server.Token("ada")), server.Remote(server.Token("bob"))
+	member, other := server.Remote(server.Token("member")), server.Remote(server.Token("other"))
 	for range 2 {
 		r.OK("create", "--empty")
-		bob.OK("create", "--empty")
+		other.OK("create", "--empty")
 	}
-	ada.OK("create", "--empty", "--name", "a")
-	ada.Fails(125, []string{"create", "--empty"}, "limit of 1 running", "airlock park")
-	ada.OK("park", "a")
-	ada.OK("create", "--empty", "--name", "b", "--model-route", "openai")
-	ada.Fails(125, []string{"exec", "a", "--", "true"}, "limit of 1 running")
+	member.OK("create", "--empty", "--name", "a")
+	member.Fails(125, []string{"create", "--empty"}, "limit of 1 running", "airlock park")
+	member.OK("park", "a")
+	member.OK("create", "--empty", "--name", "b", "--model-route", "openai")
+	member.Fails(125, []string{"exec", "a", "--", "true"}, "limit of 1 running")
 
 	call := fmt.Sprintf(`curl -s $OPENAI_BASE_URL/chat/completions -d '{"model":"m","stream":true,"messages":[{"role":"user","content":%q}]}'`, r.model.On("hi", done))
-	if first, second := ada.Shell("b", call), ada.Shell("b", call); !strings.Contains(first, "[DONE]") || !strings.Contains(second, "plan allows $0.04") {
+	if first, second := member.Shell("b", call), member.Shell("b", call); !strings.Contains(first, "[DONE]") || !strings.Contains(second, "plan allows $0.04") {
 		t.Errorf("the route answered %q, then %q", first, second)
 	}
-	ada.OK("rm", "--force", "b")
-	ada.Fails(125, []string{"create", "--empty"}, "spent $0.05 today")
-	ada.Fails(125, []string{"ask", "hi"}, "spent $0.05 today")
-	if day := e2e.JSON[api.UsageReport](ada, "usage").Days[0]; day.InputTokens != 1000 || day.SandboxSeconds <= 0 {
+	member.OK("rm", "--force", "b")
+	member.Fails(125, []string{"create", "--empty"}, "spent $0.05 today")
+	member.Fails(125, []string{"ask", "hi"}, "spent $0.05 today")
+	if day := e2e.JSON[api.UsageReport](member, "usage").Days[0]; day.InputTokens != 1000 || day.SandboxSeconds <= 0 {
 		t.Errorf("usage: %+v", day)
 	}
 }

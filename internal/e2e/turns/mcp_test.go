@@ -40,10 +40,10 @@ func TestTheOfficialClients(t *testing.T) {
 		t.Run(release+" over HTTP", func(t *testing.T) {
 			r := newRig(t, mcpSettings)
 			server := r.Serve()
-			token := server.Token("ada")
+			token := server.Token("member")
 			drive(r, "http", server.URL+"/mcp", token)
 			if kept := e2e.JSON[[]api.Session](server.Remote(token), "ls"); len(kept) != 1 || kept[0].State != api.StateParked || !kept[0].Changed {
-				t.Errorf("ada has %+v", kept)
+				t.Errorf("member has %+v", kept)
 			}
 		})
 	}
@@ -85,10 +85,10 @@ func TestMCPReportsFailedSetupAndKeepsUsersApart(t *testing.T) {
 	_ = relay.Stdin.Close()
 	relay.Wait()
 
-	session := server.Remote(server.Token("ada")).OK("create", "--empty")
+	session := server.Remote(server.Token("member")).OK("create", "--empty")
 	peer := client.MCPPeer{Connection: "c", Session: session}
-	if got := must(server.Client(server.Token("bob")).MCP(t.Context(), &peer, []byte(toolCall("list_files", `{}`)))); !strings.Contains(string(got), "no session") {
-		t.Errorf("bob got %s", got)
+	if got := must(server.Client(server.Token("other")).MCP(t.Context(), &peer, []byte(toolCall("list_files", `{}`)))); !strings.Contains(string(got), "no session") {
+		t.Errorf("other got %s", got)
 	}
 	r.Fails(125, []string{"mcp", session, "--empty"}, "describes a new session")
 }

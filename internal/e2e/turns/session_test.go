@@ -5,6 +5,7 @@ package turns
 import (
 	"fmt"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"syscall"
@@ -57,6 +58,26 @@ func TestToolsInASession(t *testing.T) {
 	}
 }
 
+func TestSearchTakesTheGlobsThatModelsWrite(t *testing.T) {
+	r := newRig(t, "")
+	for _, name := range []string{"a.ts", "src/b.ts", "src/deep/c.tsx", "src/d.js"} {
+		r.Write(name, "x1\n")
+	}
+	r.OK("create", "--name", "s")
+	for glob, want := range map[string]string{
+		"*.{ts,tsx}": "a.ts b.ts c.tsx", "**/*.ts": "a.ts b.ts", "src/**/*.{js,tsx}": "c.tsx d.js", "./src/**": "b.ts c.tsx d.js", "/workspace/src/*.js": "d.js",
+	} {
+		var found []string
+		for line := range strings.Lines(r.ask("s", glob, llmtest.Call("search_files", fmt.Sprintf(`{"pattern":"x","glob":%q}`, glob)), done).Calls[0].Result.Text) {
+			found = append(found, path.Base(strings.TrimSuffix(line, ":1:x1\n")))
+		}
+		if slices.Sort(found); strings.Join(found, " ") != want {
+			t.Errorf("%s: found %q", glob, found)
+		}
+	}
+	r.results(r.ask("s", "digits", llmtest.Call("search_files", `{"pattern":"x\\d"}`).And("search_files", `{"pattern":"x\\\\d"}`), done), "write [0-9]", "no match")
+}
+
 func TestAskStreamsAndASecondPromptConflicts(t *testing.T) {
 	r := newRig(t, "")
 	r.OK("create", "--empty", "--name", "s")
@@ -79,6 +100,7 @@ func TestAskStreamsAndASecondPromptConflicts(t *testing.T) {
 		t.Errorf("%d turns were counted", turns)
 	}
 	r.Fails(125, []string{"ask", "s", " "}, "empty")
+	r.Fails(125, []string{"ask", "s"}, "is a session, and the prompt is missing")
 	r.Fails(125, []string{"ask", "absent", "hello"}, "no session")
 }
 
@@ -107,7 +129,7 @@ func TestReplKeepsHistoryAsksForApprovalAndUndoes(t *testing.T) {
 	r.model.On("second", command("touch second"), llmtest.Say("made the second"))
 	r.model.On("third", command("touch third"), llmtest.Say("was declined"))
 	r.model.On("fourth", llmtest.Reply{Text: "thinking\x1b[2J", Hold: make(chan struct{})})
-	r.model.On("fifth", llmtest.Say("all new"))
+	r.model.On("fifth\n  indented", llmtest.Say("all new"))
 
 	repl := r.StartTerminal(24, 80, "repl", "s")
 	for _, exchange := range [][2]string{
@@ -117,7 +139,7 @@ func TestReplKeepsHistoryAsksForApprovalAndUndoes(t *testing.T) {
 		{"/undo\n", "is undone"},
 		{"third\n", "touch third"}, {"\n", "was declined"},
 		{"fourth\n", "thinking[2J"}, {"\x03", "was cancelled"},
-		{"/new\nfifth\n", "all new"},
+		{"/new\nfifth\\\n  indented\n", "all new"},
 	} {
 		repl.Type(exchange[0])
 		repl.Await(exchange[1])
@@ -133,7 +155,7 @@ func TestReplKeepsHistoryAsksForApprovalAndUndoes(t *testing.T) {
 	if told := fmt.Sprint(third[1].Messages); !strings.Contains(told, "made the first") || strings.Contains(told, "touch second") || !strings.Contains(told, "declined") {
 		t.Errorf("the third turn was told %s", told)
 	}
-	if told := r.model.Requests("fifth")[0].Messages; len(told) != 2 {
+	if told := r.model.Requests("fifth\n  indented")[0].Messages; len(told) != 2 {
 		t.Errorf("a new conversation was told %v", told)
 	}
 	r.OK("ask", "s", "third") // with no input, which declines

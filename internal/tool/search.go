@@ -1,0 +1,106 @@
+package tool
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/airlock-run/airlock/api"
+)
+
+const (
+	searchTimeout = api.Duration(30 * time.Second)
+	maxGlobs      = 64
+)
+
+// perlism matches what grep would take for something else, and so find nothing.
+var perlism = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?:^|[^\\])(?:\\\\)*(\\[dD]|\(\?)`) })
+
+type searchFiles struct {
+	Pattern    string `json:"pattern" minLength:"1" maxLength:"4096" doc:"A POSIX extended regular expression."`
+	Path       string `json:"path,omitempty" maxLength:"4096" doc:"The workspace by default."`
+	Glob       string `json:"glob,omitempty" maxLength:"4096" doc:"Only such files, as in *.go or src/**/*.{ts,tsx}."`
+	IgnoreCase bool   `json:"ignore_case,omitempty"`
+}
+
+func (f *searchFiles) admit(*Gate, *State) error {
+	if found := perlism().FindStringSubmatch(f.Pattern); found != nil {
+		return invalid("a POSIX regular expression has no %s", found[1]).Fix("write [0-9] for a digit, and plain groups")
+	}
+	return nil
+}
+
+func (f *searchFiles) run(ctx context.Context, c *Call, out io.Writer) error {
+	files, err := fileTests(f.Glob)
+	if err != nil {
+		return err
+	}
+	s, err := c.gate.Session(ctx)
+	if err != nil {
+		return err
+	}
+	// This tool only reads, so nothing of the model's may pass for one of find's own words, such as -delete.
+	root := path.Clean(f.Path)
+	if !path.IsAbs(root) && root != "." {
+		root = "./" + root
+	}
+	pattern, flags := f.Pattern, "-nHIE"
+	if pattern == ";" || pattern == "+" || strings.Contains(pattern, "{}") {
+		pattern = strings.ReplaceAll("("+pattern+")", "{}", "{()}")
+	}
+	if f.IgnoreCase {
+		flags += "i"
+	}
+	argv := slices.Concat(
+		[]string{"find", "-H", root, "(", "-name", ".git", "-o", "-name", "node_modules", ")", "!", "-path", root, "-prune", "-o", "-type", "f", "("},
+		files, []string{")", "-exec", "grep", flags, "-e", pattern, "{}", "+"})
+	result, err := s.Exec(ctx, api.ExecRequest{MaxOutput: maxResult - 1<<10, Command: api.Command{Timeout: searchTimeout, Argv: argv}})
+	found, complaints := result.Stdout.Bytes(), bytes.TrimSpace(result.Stderr.Bytes())
+	_, _ = out.Write(found)
+	switch {
+	case err != nil:
+		return err
+	case result.Exit.Reason != api.Exited:
+		return failure(result.Exit.Message)
+	case len(found) > 0:
+	case len(complaints) > 0:
+		return failure(complaints)
+	default:
+		_, err = io.WriteString(out, "[no match]")
+	}
+	return err
+}
+
+// fileTests returns find's tests for a glob, joined by -o.
+func fileTests(glob string) (tests []string, _ error) {
+	glob = cmp.Or(glob, "*")
+	for _, anywhere := range []string{api.WorkspaceDir + "/", "./", "**/"} {
+		glob = strings.TrimPrefix(glob, anywhere)
+	}
+	pending := []string{strings.ReplaceAll(glob, "**/", "{,*/}")}
+	for count := 1; len(pending) > 0; pending = pending[1:] {
+		glob := pending[0]
+		inner, after, closed := strings.Cut(glob, "}")
+		switch open := strings.LastIndex(inner, "{"); {
+		case closed && open >= 0:
+			for choice := range strings.SplitSeq(inner[open+1:], ",") {
+				if count++; count > maxGlobs {
+					return nil, invalid("the glob has too many alternatives")
+				}
+				pending = append(pending, inner[:open]+choice+after)
+			}
+		case strings.Contains(glob, "/"):
+			tests = append(tests, "-o", "-path", "*"+path.Join("/", glob))
+		default:
+			tests = append(tests, "-o", "-name", glob)
+		}
+	}
+	return tests[1:], nil
+}
