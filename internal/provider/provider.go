@@ -81,6 +81,7 @@ type Capabilities struct {
 	HostMounts    bool // Spec.Mounts works
 	AnyPortEgress bool // the guest is handed connections to any address and port, not only to Spec.Ports
 	ReuseVolumes  bool // a volume is cheap to keep, and may serve another session of its owner
+	QuickStart    bool // a sandbox starts in milliseconds, so one may be started for a small chore
 }
 
 // Image is a root filesystem that a provider is ready to start.

@@ -111,9 +111,12 @@ func (s *Session) recycle(ctx context.Context) error {
 	if offered == nil {
 		return s.destroy(ctx)
 	}
-	err := s.dropRecord(ctx)
-	s.m.settleSpare(offered, err == nil)
-	return err
+	if err := s.dropRecord(ctx); err != nil {
+		s.m.settleSpare(offered, false)
+		return err
+	}
+	s.tidySpare(ctx, offered)
+	return nil
 }
 
 // dropRecord removes the session's sandbox, and then the session.

@@ -19,6 +19,7 @@ const (
 	maxSpares           = 16
 	maxSparesPerProject = 4
 	spareLife           = 24 * time.Hour
+	largeSpare          = 3000 // entries, which take about as long to check as a sandbox takes to start
 )
 
 // spare is a volume that holds roughly what a project's next session needs.
@@ -146,27 +147,59 @@ func (s *Session) prepareSpare() {
 		if err != nil || !ok {
 			return
 		}
-		spec := s.spec(h, &rec, api.PhaseAgent)
-		spec.Labels = provider.Labels{Session: store.NewID(), Phase: api.PhaseAgent, Created: time.Now()}
-		spec.Volume, spec.Layer = s.m.resourceName(provider.KindVolume), ""
-		spec.Name = sandbox.Name(s.m.db.Installation, spec)
+		spec := s.spareSpec(h, &rec, s.m.resourceName(provider.KindVolume))
 		made := &spare{Key: key, Volume: spec.Volume, sandbox: spec.Name}
 		if !s.m.reuse.offer(made, 1) {
 			return
 		}
-		if err = s.fillSpare(ctx, h, spec, &rec); err != nil {
-			err = errors.Join(err, s.m.removeVolume(ctx, h.Provider, s.owner, spec.Volume))
+		err = h.CreateVolume(ctx, provider.VolumeSpec{Name: spec.Volume, Labels: provider.Labels{Created: time.Now()}, Size: spec.Limits.Disk})
+		if err == nil {
+			err = s.sealSpare(ctx, h, spec, &rec)
 		}
-		if s.m.settleSpare(made, err == nil); err != nil && ctx.Err() == nil {
-			s.m.log.Printf("prepare a spare volume: %v", err)
-		}
+		s.finishSpare(ctx, h, made, err)
 	})
 }
 
-func (s *Session) fillSpare(ctx context.Context, h host, spec provider.Spec, rec *record) error {
-	if err := h.CreateVolume(ctx, provider.VolumeSpec{Name: spec.Volume, Labels: provider.Labels{Created: time.Now()}, Size: spec.Limits.Disk}); err != nil {
-		return err
+// tidySpare settles the volume of a session that has gone. A large one is first restored in the
+// background, so that the next session need not wait for a look at each file.
+func (s *Session) tidySpare(ctx context.Context, offered *spare) {
+	_, rec := s.view()
+	h, err := s.m.host(ctx, rec.Plan.Provider)
+	if err != nil || !h.QuickStart || !s.startedLarge(&rec) {
+		s.m.settleSpare(offered, true)
+		return
 	}
+	spec := s.spareSpec(h, &rec, offered.Volume)
+	s.m.reuse.mu.Lock()
+	offered.sandbox = spec.Name
+	s.m.reuse.mu.Unlock()
+	// A server that stops meanwhile gives the volume up.
+	s.m.inflight.spawn(func(ctx context.Context) {
+		s.finishSpare(ctx, h, offered, s.sealSpare(ctx, h, spec, &rec))
+	})
+}
+
+func (s *Session) startedLarge(rec *record) bool {
+	lib, err := s.Library()
+	if err != nil {
+		return false
+	}
+	workspace, _ := lib.Manifest(rec.Files.Baseline.Start)
+	home, _ := lib.Manifest(rec.Files.StartHome)
+	return len(workspace)+len(home) >= largeSpare
+}
+
+// spareSpec describes a sandbox of no session, in which only the guest runs.
+func (s *Session) spareSpec(h host, rec *record, volume string) provider.Spec {
+	spec := s.spec(h, rec, api.PhaseAgent)
+	spec.Labels = provider.Labels{Session: store.NewID(), Phase: api.PhaseAgent, Created: time.Now()}
+	spec.Volume, spec.Layer = volume, ""
+	spec.Name = sandbox.Name(s.m.db.Installation, spec)
+	return spec
+}
+
+// sealSpare gives a volume the files with which the session's agent phase began.
+func (s *Session) sealSpare(ctx context.Context, h host, spec provider.Spec, rec *record) error {
 	b, err := sandbox.Acquire(ctx, sandbox.Request{
 		Provider: h.Provider, Spec: spec, Key: s.m.db.Key, Settings: wire.Settings{Workdir: spec.Workdir},
 		Prepare: func(context.Context, *link.Guest) error { return nil },
@@ -175,11 +208,25 @@ func (s *Session) fillSpare(ctx context.Context, h host, spec provider.Spec, rec
 		return err
 	}
 	err = s.m.transfer(ctx, s.owner, spec.Volume, &rec.Plan, func(ctx context.Context, v *workspace.Volume) error {
-		return v.Fill(ctx, b.Guest, workspace.Snapshot{Workspace: rec.Files.Baseline.Start, Home: rec.Files.StartHome})
+		if err := v.Restore(ctx, b.Guest, workspace.Snapshot{Workspace: rec.Files.Baseline.Start, Home: rec.Files.StartHome}); err != nil {
+			return err
+		}
+		v.Seal()
+		return nil
 	})
 	_ = b.Guest.Close()
 	_, releaseErr := sandbox.Release(ctx, h.Provider, spec.Name, sandbox.Killed)
 	return errors.Join(err, releaseErr)
+}
+
+// finishSpare settles a pending spare, or removes it after a failure.
+func (s *Session) finishSpare(ctx context.Context, h host, pending *spare, err error) {
+	if err != nil {
+		err = errors.Join(err, s.m.removeVolume(ctx, h.Provider, s.owner, pending.Volume))
+	}
+	if s.m.settleSpare(pending, err == nil); err != nil && ctx.Err() == nil {
+		s.m.log.Printf("prepare a spare volume: %v", err)
+	}
 }
 
 // spareChores removes the spares that are old, or the oldest of too many.

@@ -19,19 +19,27 @@ const rootMode = 0o755
 // straight after another. Restore calls it exactly once unless it fails first.
 type Fetch func(missing []int) (io.Reader, error)
 
+// RestoreOptions say what is known of the directory.
+type RestoreOptions struct {
+	// Leave names mount points, which stay as they are.
+	Leave []string
+	// Sealed says that nothing has written there since the stamps were taken, so they need no check.
+	Sealed bool
+}
+
 // Restore makes a directory equal target, whatever it holds, and returns target
 // with the stamps and times that the files now have. Nothing else may write to
-// the directory meanwhile. Paths in leave, which are mount points, stay as they are.
+// the directory meanwhile.
 //
 // A file that still has its stamp in target is trusted. Any other is kept only
 // if its content is right and it has no second name and no extended attribute.
-func Restore(ctx context.Context, root string, target Manifest, leave []string, fetch Fetch) (Manifest, error) {
+func Restore(ctx context.Context, root string, target Manifest, options RestoreOptions, fetch Fetch) (Manifest, error) {
 	d, err := openTop(root, true)
 	if err != nil {
 		return nil, err
 	}
 	defer d.close()
-	r := &restorer{walk: newWalk(ctx), root: root, files: slices.Clone(target), leave: leave, todo: make([]bool, len(target))}
+	r := &restorer{walk: newWalk(ctx), root: root, files: slices.Clone(target), RestoreOptions: options, todo: make([]bool, len(target))}
 	defer r.stop(nil)
 	if err := r.resetRoot(d); err != nil {
 		return nil, &fs.PathError{Op: "reset", Path: root, Err: err}
@@ -51,9 +59,9 @@ func Restore(ctx context.Context, root string, target Manifest, leave []string, 
 
 type restorer struct {
 	walk
+	RestoreOptions
 	root  string
 	files Manifest
-	leave []string
 	todo  []bool // by place in files: a file to write, or a directory whose mode and time to set
 
 	owner owner
@@ -112,7 +120,7 @@ func (r *restorer) reconcile(d dir, path string, from, to int, past history) (di
 	var group forks
 	defer r.join(&group)
 	discard := func(name string) {
-		if stray := join(path, name); !slices.Contains(r.leave, stray) {
+		if stray := join(path, name); !slices.Contains(r.Leave, stray) {
 			disturbed = true
 			r.fork(&group, func() { r.check(stray, r.remove(d, name, 0)) })
 		}
@@ -131,11 +139,12 @@ func (r *restorer) reconcile(d dir, path string, from, to int, past history) (di
 		if exists {
 			names = names[1:]
 		}
-		if slices.Contains(r.leave, e.Path) {
+		exists = exists || past == untouched
+		if slices.Contains(r.Leave, e.Path) || r.Sealed && exists && r.files[i:next].allStamped() {
 			continue
 		}
 		trusted := e.Stamp
-		kept, err := r.place(d, name, i, exists || past == untouched)
+		kept, err := r.place(d, name, i, exists)
 		disturbed = disturbed || !kept
 		if end := next; r.check(e.Path, err) && e.Kind == Dir {
 			past := unknown
@@ -151,6 +160,15 @@ func (r *restorer) reconcile(d dir, path string, from, to int, past history) (di
 		discard(name)
 	}
 	return disturbed
+}
+
+func (m Manifest) allStamped() bool {
+	for i := range m {
+		if m[i].Stamp == (Stamp{}) {
+			return false
+		}
+	}
+	return true
 }
 
 // place keeps what has the name if it will do, and otherwise makes way for files[i].

@@ -83,6 +83,7 @@ type Library struct {
 	packs    []*pack
 	lastPack int
 	used     map[string]time.Time // trees that a record may be about to name
+	sealed   sync.Map             // the names of volumes; see Volume.Seal
 
 	collections int // how often content has left the index
 

@@ -59,6 +59,7 @@ func (v *Volume) sides() [2]side {
 
 // Forget drops the indexes of a volume that is removed.
 func (v *Volume) Forget() {
+	v.lib.sealed.Delete(v.name)
 	for _, s := range v.sides() {
 		v.lib.memory.forget(s.trusted)
 		v.lib.memory.forget(s.working)
@@ -76,12 +77,18 @@ func (v *Volume) Fill(ctx context.Context, guest *link.Guest, with Snapshot) err
 	return v.restore(ctx, guest, with, true)
 }
 
+// Seal promises that nothing writes to a volume that was just restored before it is restored
+// again. That restore then looks only at what differs. A seal does not outlive the server.
+func (v *Volume) Seal() { v.lib.sealed.Store(v.name, nil) }
+
 func (v *Volume) restore(ctx context.Context, guest *link.Guest, to Snapshot, empty bool) error {
+	_, sealed := v.lib.sealed.LoadAndDelete(v.name)
 	for i, id := range []string{to.Workspace, to.Home} {
 		if empty && id == "" {
 			continue
 		}
 		s := v.sides()[i]
+		s.Sealed = sealed
 		target, err := v.lib.Manifest(id)
 		if err == nil {
 			target, err = s.withMountPoints(target)

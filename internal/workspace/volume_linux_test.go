@@ -87,6 +87,36 @@ func TestRestoreAndCaptureKeepRandomTrees(t *testing.T) {
 	}
 }
 
+func TestASealedVolumeFollowsRandomEdits(t *testing.T) {
+	for seed := range uint64(5) {
+		f, r, project, base := newFixture(t), rand.New(rand.NewPCG(seed, 1)), t.TempDir(), ""
+		treetest.Edit(t, r, project, 100)
+		for range 10 {
+			treetest.Edit(t, r, project, 1+r.IntN(8))
+			base, _ = upload(t, f.lib, project, base)
+			f.reset(Snapshot{Workspace: base})
+			f.Seal()
+			testenv.Same(t, treetest.Describe(t, project), treetest.Describe(t, f.workdir))
+			testenv.Same(t, nil, f.changed(Baseline{Source: base, Start: base}))
+		}
+	}
+}
+
+func TestASealServesOneRestore(t *testing.T) {
+	f := newFixture(t)
+	files := Snapshot{Workspace: store(t, f.lib, map[string]string{"d/a": "1", "gone/b": "2"})}
+	f.reset(files)
+	want := treetest.Describe(t, f.workdir)
+	f.Seal()
+	testenv.Check(t, os.RemoveAll(f.at("gone"))) // as if the volume was lost, and made anew
+	f.reset(files)
+	testenv.Same(t, want, treetest.Describe(t, f.workdir))
+
+	treetest.Overwrite(t, f.at("d/a"))
+	f.reset(files)
+	testenv.Same(t, want, treetest.Describe(t, f.workdir))
+}
+
 func TestNothingOfAnEarlierSessionSurvives(t *testing.T) {
 	f, project := newFixture(t), t.TempDir()
 	treetest.Write(t, project, map[string]string{"untouched": "1", "forged": "2", "marked": "3", "linked": "4", "setuid": "5", "dir/in": "6", "swapped/in": "7"})

@@ -3,6 +3,7 @@
 package storage_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -159,6 +160,20 @@ func TestASpareVolumeKeepsNothing(t *testing.T) {
 	_, want, _ := strings.Cut(first, "\n")
 	_, got, _ := strings.Cut(h.OK("run", "--", "sh", "-c", describe), "\n")
 	testenv.Same(t, want, got)
+}
+
+func TestALargeSpareIsTidiedAndMissesNoEdit(t *testing.T) {
+	h := e2e.New(t)
+	for i := range 3000 {
+		h.Write(fmt.Sprintf("%d/%d", i%10, i), "")
+	}
+	h.Write("1/forged", "1")
+	const show = `cat 1/forged 2/2; find . ~ -type f | wc -l`
+	h.OK("run", "--rm", "--", "sh", "-ec", `touch -r 1/forged /tmp/time; printf 2 >1/forged; touch -r /tmp/time 1/forged; touch 3/left ~/left`)
+	testenv.Same(t, "13001", h.OK("run", "--", "sh", "-c", show))
+	h.Write("2/2", "edit ")
+	testenv.Check(t, os.Remove(filepath.Join(h.Project, "4/4")))
+	testenv.Same(t, "1edit 3000", h.OK("run", "--", "sh", "-c", show))
 }
 
 func TestAKeptSessionKeepsItsVolume(t *testing.T) {

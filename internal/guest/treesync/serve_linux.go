@@ -64,7 +64,7 @@ func explain(err error) error {
 
 func serveRestore(ctx context.Context, x exchange, dir Dir, target tree.Manifest) (int, error) {
 	content := &io.LimitedReader{R: x.in}
-	stamped, err := tree.Restore(ctx, dir.Root, target, dir.Leave, func(missing []int) (io.Reader, error) {
+	stamped, err := tree.Restore(ctx, dir.Root, target, tree.RestoreOptions{Leave: dir.Leave, Sealed: dir.Sealed}, func(missing []int) (io.Reader, error) {
 		for _, i := range missing {
 			content.N += target[i].Size
 		}

@@ -27,6 +27,8 @@ const (
 type Dir struct {
 	Root  string   `json:"root"`
 	Leave []string `json:"leave,omitempty"` // mount points, relative to Root
+	// Sealed tells a restore that no workload has had the directory since the one before.
+	Sealed bool `json:"sealed,omitempty"`
 }
 
 // The outcomes of reading one file.

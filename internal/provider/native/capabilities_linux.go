@@ -40,7 +40,7 @@ func (p *Provider) Capabilities(ctx context.Context) (provider.Capabilities, err
 			),
 			DefaultImage: hostImage,
 			Freeze:       p.cgroups().CanFreeze(),
-			RootLayer:    true, HostMounts: true, AnyPortEgress: anyPort, ReuseVolumes: true,
+			RootLayer:    true, HostMounts: true, AnyPortEgress: anyPort, ReuseVolumes: true, QuickStart: true,
 		}
 	}
 	capabilities := *p.capabilities
