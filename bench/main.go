@@ -33,6 +33,7 @@ var measures = []measure{
 	{"e2b", measureE2B},
 	{"image", measureImage},
 	{"docker", measureDockerProvider},
+	{"kubernetes", measureKubernetes},
 }
 
 // measure is a group of comparisons that share their preparation.

@@ -92,7 +92,7 @@ func (c *Client) refusal(response *http.Response) error {
 }
 
 func (c *Client) header(ctx context.Context) (http.Header, error) {
-	header := http.Header{"User-Agent": {"airlock"}, "Accept": {"application/json"}}
+	header := http.Header{"User-Agent": {"airlock"}} // JSON is the default, and exec refuses to be asked for it
 	current, err := c.credentials.get(ctx)
 	if current.token != "" {
 		header.Set("Authorization", "Bearer "+current.token)

@@ -19,7 +19,11 @@ import (
 	"github.com/airlock-run/airlock/internal/provider/kubernetes/kubeapi"
 )
 
-const apiAddress = "127.0.0.1:6443"
+const (
+	// NodeIP is the node's address, in the cluster's own network.
+	NodeIP     = "10.200.0.1"
+	apiAddress = "127.0.0.1:6443"
+)
 
 // writeCertificate makes the one certificate that is the cluster's authority, every server's and the administrator's.
 func (c *Cluster) writeCertificate() error {
@@ -30,7 +34,7 @@ func (c *Cluster) writeCertificate() error {
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: "admin", Organization: []string{"system:masters"}},
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
-		IPAddresses: []net.IP{{127, 0, 0, 1}, {10, 200, 0, 1}, {10, 96, 0, 1}},
+		IPAddresses: []net.IP{{127, 0, 0, 1}, net.ParseIP(NodeIP), {10, 96, 0, 1}},
 		IsCA:        true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 	}
 	cert, certErr := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
@@ -96,4 +100,13 @@ func (c *Cluster) carry(outer net.Conn, address string) {
 		_ = inner.Close()
 	})
 	_, _ = io.Copy(outer, inner)
+}
+
+// Listen listens on the node's address, which pods reach unless they are cut off.
+func (c *Cluster) Listen() (listener net.Listener, err error) {
+	err = c.init.InNetwork(func() (err error) {
+		listener, err = net.Listen("tcp", NodeIP+":0")
+		return err
+	})
+	return listener, err
 }

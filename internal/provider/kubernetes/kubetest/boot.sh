@@ -68,6 +68,7 @@ volumePluginDir: $dir/plugins
 evictionHard: {memory.available: 50Mi}
 imageGCHighThresholdPercent: 100
 podPidsLimit: 4096
+singleProcessOOMKill: true
 END
 
 start() {
@@ -81,10 +82,11 @@ start kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address $n
 	--service-account-issuer https://cluster.invalid --service-account-key-file cert.pem --service-account-signing-key-file key.pem \
 	--kubelet-preferred-address-types InternalIP --kubelet-client-certificate cert.pem --kubelet-client-key key.pem
 
-# The rest would back off for seconds if they found no API server.
+# The rest would back off for seconds, or give up, if the API server were not ready.
 read -r _
 start kube-controller-manager --kubeconfig inside.yaml --leader-elect=false --secure-port 0 --kube-api-qps 500 --kube-api-burst 500 \
-	--root-ca-file cert.pem --service-account-private-key-file key.pem --flex-volume-plugin-dir "$dir/plugins"
+	--root-ca-file cert.pem --service-account-private-key-file key.pem --flex-volume-plugin-dir "$dir/plugins" \
+	--controllers serviceaccount,root-ca-cert-publisher,nodelifecycle,persistentvolume-binder,pvc-protection,resourcequota,statefulset,endpointslice
 start kube-scheduler --kubeconfig inside.yaml --leader-elect=false --secure-port 0
 start kubelet --kubeconfig inside.yaml --config kubelet.yaml --root-dir "$dir/kubelet" --cert-dir "$dir/kubelet" --node-ip $node
 start kube-proxy --kubeconfig inside.yaml --proxy-mode iptables --conntrack-max-per-core 0 --oom-score-adj 0 \

@@ -99,6 +99,9 @@ func Start() (_ *Cluster, err error) {
 	}
 	if err := c.await("the API server", func() error {
 		_, err := kubeapi.At[struct{}](c.Client, "/api/v1/namespaces/kube-system/configmaps").List(c.ctx, kubeapi.Selector{})
+		if err == nil { // kubectl is too heavy to ask from the start
+			_, err = c.Kubectl("get", "--raw", "/readyz")
+		}
 		return err
 	}); err != nil {
 		return nil, err
