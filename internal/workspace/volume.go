@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/airlock-run/airlock/api"
-	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/link"
 	"github.com/airlock-run/airlock/internal/guest/treesync"
 	"github.com/airlock-run/airlock/internal/tree"
@@ -153,102 +152,4 @@ func (l *Library) send(out *bufio.Writer, e *tree.Entry) error {
 		left -= int64(len(piece))
 	}
 	return err
-}
-
-// CaptureOptions choose what Capture reads. The zero value is all of the workspace and the home.
-type CaptureOptions struct {
-	// Against limits the capture to what a diff against this baseline needs.
-	Against *Baseline
-	// MaxBytes bounds the content to read. Zero is tree.MaxBytes.
-	MaxBytes int64
-}
-
-// Captured is the state of a volume.
-type Captured struct {
-	Snapshot
-	Skipped []tree.Skipped // the first of what a tree cannot hold, by absolute path
-	// Written, with Against, says whether anything but git's index differs from
-	// the start of the agent phase, ignored files included.
-	Written bool
-	Bytes   int64 // of the files that were listed
-}
-
-// Capture stores the volume's files, at a cost of one stat for each and a read of those that changed.
-func (v *Volume) Capture(ctx context.Context, guest *link.Guest, options CaptureOptions) (got Captured, err error) {
-	c := &capture{batch: v.lib.newBatch(cmp.Or(options.MaxBytes, tree.MaxBytes))}
-	defer c.close()
-	ids := []*string{&got.Workspace, &got.Home}
-	if options.Against != nil {
-		ids = ids[:1]
-		if c.view, err = v.lib.view(*options.Against); err != nil {
-			return got, err
-		}
-	}
-	for i, id := range ids {
-		s := v.sides()[i]
-		index := v.lib.memory.index(s.working)
-		if index == nil {
-			index = v.lib.memory.index(s.trusted)
-		}
-		listing, skipped, err := treesync.Capture(ctx, guest.Conn(), s.Dir, index, c)
-		if err != nil {
-			return got, fmt.Errorf("read %s: %w", s.Root, err)
-		}
-		for _, entry := range skipped {
-			got.Skipped = append(got.Skipped, tree.Skipped{Path: s.Root + "/" + entry.Path, Reason: entry.Reason})
-		}
-		if got.Written = c.view != nil && c.view.written(listing, false); c.view != nil && !got.Written {
-			*id = options.Against.Start
-		} else if *id, err = c.saveWhole(c.known(listing)); err != nil {
-			return got, err
-		}
-		got.Bytes += listing.Size()
-		v.lib.memory.setIndex(s.working, listing)
-	}
-	return got, nil
-}
-
-// capture is the treesync.Receiver of one Capture.
-type capture struct {
-	*batch
-	view   *view           // nil to read everything
-	passed map[string]bool // files of unknown content that were not read
-}
-
-func (c *capture) Choose(listing tree.Manifest) ([]int, error) {
-	var unknown, wanted []int
-	c.lib.mu.RLock()
-	for i := range listing {
-		if e := &listing[i]; e.Kind == tree.File && e.Hash != tree.EmptyHash {
-			if _, stored := c.lib.index[e.Hash]; !stored {
-				unknown = append(unknown, i)
-			}
-		}
-	}
-	c.lib.mu.RUnlock()
-
-	// An ignored file is read only if nothing else can tell whether the workspace was written to.
-	doubtful := c.view != nil && len(unknown) > 0 && !c.view.written(listing, true)
-	c.passed = map[string]bool{}
-	left := c.limit - c.read
-	for _, i := range unknown {
-		e := &listing[i]
-		if c.view != nil && (!doubtful || e.Path == gitIndex) && !c.view.shows(e) {
-			c.passed[e.Path] = true
-			continue
-		}
-		if left -= e.Size; left < 0 {
-			return nil, fault.New(fault.TooLarge, "with %q the changed files hold more than %s", e.Path, api.Size(c.limit)).Fix("remove the file")
-		}
-		wanted = append(wanted, i)
-	}
-	return wanted, c.view.failure()
-}
-
-// known leaves out the files that were not read.
-func (c *capture) known(listing tree.Manifest) tree.Manifest {
-	if len(c.passed) == 0 {
-		return listing
-	}
-	return slices.DeleteFunc(slices.Clone(listing), func(e tree.Entry) bool { return c.passed[e.Path] })
 }

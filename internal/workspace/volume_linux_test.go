@@ -4,8 +4,10 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -244,6 +246,39 @@ func TestChangesFollowTheBaselinesRules(t *testing.T) {
 	testenv.Same(t, []string{"tracked.log"}, f.changed(partly))
 	testenv.Same(t, nil, f.changed(testenv.Must(f.lib.MarkApplied(partly, now, tree.Within(nil)))))
 	testenv.Same(t, "unread", contents(t, f.lib, f.read(nil).Workspace)["build/out"])
+}
+
+func TestWhatTheAgentAdoptsIsAChange(t *testing.T) {
+	testenv.Program(t, "git")
+	const long = "a-name-that-is-long-enough-" // five of them need two bytes in a compressed index
+	for _, init := range []string{"git init -q", "git init -q --object-format=sha256", "git init -q; git config index.version 4"} {
+		f := newFixture(t)
+		sh := func(script string) {
+			cmd := exec.Command("sh", "-ec", script)
+			cmd.Dir, cmd.Env = f.workdir, append(os.Environ(), "GIT_CONFIG_GLOBAL=/dev/null")
+			if output, err := cmd.CombinedOutput(); err != nil {
+				t.Fatalf("%v: %s", err, output)
+			}
+		}
+		sh(init + `; printf 'build/\nlib/\ndeps/\n' >.gitignore; echo 1 >` + strings.Repeat(long, 5) + `; echo 1 >moved; git add .
+			mkdir deps env; echo 1 >deps/installed; echo '*' >env/.gitignore`)
+		base := Baseline{Start: f.read(nil).Workspace}
+
+		sh(`mkdir build lib; mv moved build; git add -f build/moved; echo unread >build/out; echo 2 >lib/new; git add -fN lib/new`)
+		testenv.Same(t, []string{"build/moved", "lib/new", "moved"}, f.changed(base))
+
+		sh(`echo build/ >.gitignore; echo 3 >lib/other; rm -r deps; printf '*\n\n' >env/.gitignore; echo unread >env/tool`)
+		testenv.Same(t, []string{".gitignore", "build/moved", "lib", "lib/new", "lib/other", "moved"}, f.changed(base))
+		if _, err := f.lib.Open(tree.Sum([]byte("unread\n"))); err == nil {
+			t.Error("an ignored file was read for a diff")
+		}
+
+		index := testenv.Must(os.ReadFile(f.at(gitIndex)))
+		for cut := range index {
+			trackedPaths(index[:cut], 20, func([]byte) {})
+			trackedPaths(slices.Concat(index[:cut], []byte{0xff, 0xff}, index[cut:]), 20, func([]byte) {})
+		}
+	}
 }
 
 func TestASparseFileIsRefusedUnread(t *testing.T) {
