@@ -29,6 +29,7 @@ var measures = []measure{
 	{"idle", measureIdle},
 	{"tree", measureTree},
 	{"cache", measureCache},
+	{"growth", measureGrowth},
 	{"turns", measureTurns},
 	{"e2b", measureE2B},
 	{"image", measureImage},

@@ -18,11 +18,16 @@ func (r *rig) goSource() string {
 	dir := filepath.Join(r.tempDir(), "src")
 	output(exec.Command("cp", "-R", output(exec.Command("go", "env", "GOROOT"))+"/src/.", dir))
 	output(exec.Command("chmod", "-R", "u+w", dir))
-	for _, args := range [][]string{{"init"}, {"add", "--all", "--force"}, {"commit", "--message", "Go's source"}, {"gc"}} {
+	commitAll(dir)
+	return dir
+}
+
+// commitAll makes a packed repository of a directory, as a clone is.
+func commitAll(dir string) {
+	for _, args := range [][]string{{"init"}, {"add", "--all", "--force"}, {"commit", "--message", "All"}, {"gc"}} {
 		output(exec.Command("git", append([]string{"-C", dir, "-c", "gc.auto=0", "-c", "user.name=bench", "-c", "user.email=bench@localhost"}, args...)...))
 	}
 	syscall.Sync()
-	return dir
 }
 
 // copying samples `cp -a` of a directory. The copies stay until the measure ends,
@@ -44,28 +49,33 @@ func (in *installation) runAfterEdit(dir string) func() time.Duration {
 	}
 }
 
+func (in *installation) afterEdit(session string, work func()) func() time.Duration {
+	return func() time.Duration {
+		in.exec(session, "sh", "-c", "echo >> README.vendor")
+		return timed(work)
+	}
+}
+
+func (in *installation) checkpointAfterEdit(session string) func() time.Duration {
+	return in.afterEdit(session, func() { must(in.Checkpoint(in.ctx, session, "")) })
+}
+
+func (in *installation) diffAfterEdit(session string) func() time.Duration {
+	return in.afterEdit(session, func() {
+		if changes := must(in.Changes(in.ctx, session, client.ChangeOptions{})).Changes; len(changes) != 1 {
+			check(fmt.Errorf("one edit gave %d changes", len(changes)))
+		}
+	})
+}
+
 func measureTree(r *rig) {
 	dir := r.goSource()
 	in := r.install()
 	r.compare("Go's source: a whole run after a one-file edit", 7, in.runAfterEdit(dir), contender{"cp -a", r.copying(dir), 4})
 
 	id := in.airlock("create", "--dir", dir)
-	afterEdit := func(work func()) func() time.Duration {
-		return func() time.Duration {
-			in.exec(id, "sh", "-c", "echo >> README.vendor")
-			return timed(work)
-		}
-	}
-	serial := 0
-	r.compare("Go's source: checkpoint after a small edit", 5, afterEdit(func() {
-		serial++
-		must(in.Checkpoint(r.ctx, id, fmt.Sprint("edit", serial)))
-	}), contender{"cp -a", r.copying(dir), 10})
-	r.compare("Go's source: diff after a small edit", 5, afterEdit(func() {
-		if changes := must(in.Changes(r.ctx, id, client.ChangeOptions{})).Changes; len(changes) != 1 {
-			check(fmt.Errorf("one edit gave %d changes", len(changes)))
-		}
-	}), contender{"cp -a", r.copying(dir), 10})
+	r.compare("Go's source: checkpoint after a small edit", 5, in.checkpointAfterEdit(id), contender{"cp -a", r.copying(dir), 10})
+	r.compare("Go's source: diff after a small edit", 5, in.diffAfterEdit(id), contender{"cp -a", r.copying(dir), 10})
 
 	r.compare("Go's source: the first run", 3, func() time.Duration {
 		defer syscall.Sync()
