@@ -13,6 +13,7 @@ type Changes struct {
 	Tree         string   `json:"tree" doc:"Names this state of the workspace, for marking it as applied."`
 	Changes      []Change `json:"changes" doc:"Each directory comes before what is in it."`
 	SetupChanged []string `json:"setup_changed,omitempty" doc:"Copied-in files that setup changed. Changes start from what setup left."`
+	SetupMade    []string `json:"setup_made,omitempty" doc:"Those of the changed files that were not copied in, since setup made them."`
 }
 
 // Change is one path that was added, removed or changed.

@@ -90,6 +90,8 @@ func (a *app) applyChanges(ctx context.Context, c *client.Client, job applicatio
 	if err != nil {
 		return err
 	}
+	a.noticeSetupChanges(listed) // it may explain a conflict
+	addWhatSetupMade(changes, listed.SetupMade, job.target)
 	fetch := func(hashes []tree.Hash, store func(tree.Hash, io.Reader) error) error {
 		return c.Contents(ctx, id, hashes, store)
 	}
@@ -117,7 +119,6 @@ func (a *app) applyChanges(ctx context.Context, c *client.Client, job applicatio
 	}
 
 	files := listApplied(job.list, result)
-	a.noticeSetupChanges(listed)
 	if len(result.Skipped) > 0 {
 		a.notice("left out (named pipes): %s", summarizePaths(result.Skipped))
 	}
@@ -155,6 +156,15 @@ func chosenChanges(listed api.Changes, paths []string) ([]tree.Change, error) {
 		}
 	}
 	return changes, nil
+}
+
+// addWhatSetupMade turns a change to a file that only the session has, such as a new lockfile, into its addition.
+func addWhatSetupMade(changes []tree.Change, made []string, target *project.Project) {
+	for i, change := range changes {
+		if _, found := slices.BinarySearchFunc(made, change.Path, tree.Compare); found && change.New != nil && !target.Has(change.Path) {
+			changes[i].Old = nil
+		}
+	}
 }
 
 // listApplied names the files, and returns their number.

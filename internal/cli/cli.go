@@ -18,6 +18,7 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/client"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/tree"
 )
 
 // app is what the commands of one invocation share.
@@ -31,6 +32,8 @@ type app struct {
 	connected *client.Client
 
 	chatter []string // hosts whose denials are left out of summaries
+
+	copied tree.Manifest // the project, as this command copied it in
 }
 
 // Main runs the airlock command and returns its exit code.

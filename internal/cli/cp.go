@@ -126,7 +126,7 @@ func (a *app) copyOut(ctx context.Context, c *client.Client, session, from, to s
 		if to == standardStream {
 			return fault.New(fault.Invalid, "%s is a directory", from).Fix("copy it to a directory, or run tar with `airlock exec`")
 		}
-		_, err := a.download(ctx, c, session, from, nil, to)
+		_, err := a.download(ctx, c, session, from, nil, to, nil)
 		return err
 	}
 	content, err := c.ReadFile(ctx, session, from)
@@ -148,7 +148,7 @@ func (a *app) copyOut(ctx context.Context, c *client.Client, session, from, to s
 }
 
 // download copies what is in a session's directory, or what matches globs there, into a local one.
-func (a *app) download(ctx context.Context, c *client.Client, session, from string, globs []string, to string) (tree.Manifest, error) {
+func (a *app) download(ctx context.Context, c *client.Client, session, from string, globs []string, to string, spared map[string]bool) (tree.Manifest, error) {
 	wanted, err := tree.ParseGlobs(globs)
 	if err != nil {
 		return nil, err
@@ -162,7 +162,7 @@ func (a *app) download(ctx context.Context, c *client.Client, session, from stri
 	if err := os.MkdirAll(to, 0o777); err != nil {
 		return nil, fault.New(fault.Invalid, "%w", err).Fix("choose another place for the copy")
 	}
-	files, skipped, err := project.Unpack(archive, to, wanted)
+	files, skipped, err := project.Unpack(archive, to, wanted, spared)
 	if err != nil && missing != nil {
 		_ = os.Remove(to) // it is empty
 	}

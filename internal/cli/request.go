@@ -47,7 +47,7 @@ func (f *requestFlags) build(ctx context.Context, a *app) (api.CreateRequest, er
 		return request, err
 	}
 	snapshot.Remember(project.Uploaded{ID: id, Files: sent})
-	request.Project, request.Tree = source.Dir, id
+	request.Project, request.Tree, a.copied = source.Dir, id, sent
 	request.Labels = map[string]string{headLabel: snapshot.Head, inputsLabel: strings.Join(request.Setup.Inputs, "\n")}
 	maps.DeleteFunc(request.Labels, func(_, value string) bool { return value == "" })
 	return request, nil

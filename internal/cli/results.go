@@ -104,6 +104,10 @@ func (f *resultFlags) deliverWork(ctx context.Context, a *app, c *client.Client,
 			return err
 		}
 	}
+	edited, err := f.editedOutputs(ctx, a, o) // before an apply changes more
+	if err != nil {
+		return err
+	}
 	if f.apply && o.exit.Code != 0 {
 		a.notice("the command failed, so nothing was applied")
 	} else if f.apply {
@@ -118,11 +122,25 @@ func (f *resultFlags) deliverWork(ctx context.Context, a *app, c *client.Client,
 	if len(f.outputs) == 0 {
 		return nil
 	}
-	files, err := a.download(ctx, c, o.session.ID, ".", f.outputs, cmp.Or(f.outputDir, o.request.Project, "."))
-	if err == nil && len(files) == 0 {
+	files, err := a.download(ctx, c, o.session.ID, ".", f.outputs, cmp.Or(f.outputDir, o.request.Project, "."), edited)
+	if err == nil && len(files) == 0 && len(edited) == 0 {
 		a.notice("no file matches --output %s", summarize(f.outputs))
 	}
 	return err
+}
+
+// editedOutputs finds the user's own edits that --output would overwrite.
+func (f *resultFlags) editedOutputs(ctx context.Context, a *app, o outcome) (map[string]bool, error) {
+	globs, err := tree.ParseGlobs(f.outputs)
+	if err != nil || globs == nil || a.copied == nil {
+		return nil, err
+	}
+	if f.outputDir != "" {
+		if target, err := a.openProject(f.outputDir); err != nil || target.Dir != o.request.Project {
+			return nil, nil //nolint:nilerr // what is no project is not this one
+		}
+	}
+	return project.Edited(ctx, o.request.Project, a.copied, globs)
 }
 
 func resultOf(ctx context.Context, c *client.Client, o outcome) runResult {

@@ -2,6 +2,7 @@ package project
 
 import (
 	"archive/tar"
+	"context"
 	"crypto/rand"
 	"errors"
 	"io"
@@ -20,14 +21,15 @@ const othersWrite = 0o022
 
 // Unpack writes an archive from a sandbox into dir, whole or not at all. It leaves out every .git,
 // whose hooks and settings would run on this machine. With globs, it refuses files that match none.
-func Unpack(archive io.Reader, dir string, globs tree.Globs) (tree.Manifest, []tree.Skipped, error) {
+// It leaves the spared paths as they are.
+func Unpack(archive io.Reader, dir string, globs tree.Globs, spared map[string]bool) (tree.Manifest, []tree.Skipped, error) {
 	filtered, w := io.Pipe()
-	var gitDirs []tree.Skipped
+	var leftOut []tree.Skipped
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		var err error
-		gitDirs, err = withoutGit(tar.NewReader(archive), tar.NewWriter(w))
+		leftOut, err = filterArchive(tar.NewReader(archive), tar.NewWriter(w), spared)
 		_ = w.CloseWithError(err)
 	}()
 	files, skipped, err := tree.Extract(filtered, dir, func(e *tree.Entry) error {
@@ -38,22 +40,30 @@ func Unpack(archive io.Reader, dir string, globs tree.Globs) (tree.Manifest, []t
 	})
 	_ = filtered.Close()
 	<-done
-	return files, append(skipped, gitDirs...), err
+	return files, append(skipped, leftOut...), err
 }
 
-func withoutGit(in *tar.Reader, out *tar.Writer) (gitDirs []tree.Skipped, err error) {
-	const mostNamed = 100
+func filterArchive(in *tar.Reader, out *tar.Writer, spared map[string]bool) (leftOut []tree.Skipped, err error) {
+	leaveOut := func(name, reason string) {
+		const mostNamed = 100
+		if len(leftOut) < mostNamed {
+			leftOut = append(leftOut, tree.Skipped{Path: name, Reason: reason})
+		}
+	}
 	for {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
-			return gitDirs, out.Close()
+			return leftOut, out.Close()
 		} else if err != nil {
 			return nil, err
 		}
 		if name := path.Clean(header.Name); apply.InGitDir(name) {
-			if !apply.InGitDir(path.Dir(name)) && len(gitDirs) < mostNamed {
-				gitDirs = append(gitDirs, tree.Skipped{Path: name, Reason: "a sandbox's .git; use `airlock publish`"})
+			if !apply.InGitDir(path.Dir(name)) {
+				leaveOut(name, "a sandbox's .git; use `airlock publish`")
 			}
+			continue
+		} else if spared[name] {
+			leaveOut(name, "you changed it meanwhile; `airlock apply` merges")
 			continue
 		}
 		header.Mode &^= othersWrite
@@ -66,18 +76,39 @@ func withoutGit(in *tar.Reader, out *tar.Writer) (gitDirs []tree.Skipped, err er
 	}
 }
 
-// Save replaces a file whole, or not at all. It replaces a link too, and does not follow it,
+// Edited returns those of the files that were copied from dir, and match globs, that are no longer as they were.
+func Edited(ctx context.Context, dir string, copied tree.Manifest, globs tree.Globs) (map[string]bool, error) {
+	copied = copied.Filter(func(e *tree.Entry) bool { return e.Kind != tree.Dir && globs.Match(e.Path) && !apply.InGitDir(e.Path) })
+	paths := make([]string, len(copied))
+	for i := range copied {
+		paths[i] = copied[i].Path
+	}
+	now, _, err := tree.Scan(ctx, dir, tree.ScanOptions{Earlier: copied, Paths: paths})
+	edited := map[string]bool{}
+	for _, change := range tree.Diff(copied, now) {
+		edited[change.Path] = change.Old != nil && change.Old.Kind != tree.Dir
+	}
+	return edited, err
+}
+
+// Save replaces a file whole, or not at all, and keeps its mode. It replaces a link too, and does not follow it,
 // but it writes straight to a device or a pipe, such as /dev/stdout.
 func Save(file string, mode fs.FileMode, content io.Reader) error {
 	target, flags := filepath.Join(filepath.Dir(file), ".airlock-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL
-	if info, err := os.Lstat(file); err == nil && (filepath.Dir(file) == "/dev" || filepath.Dir(file) == "/dev/fd" || info.Mode()&fs.ModeNamedPipe != 0) {
+	info, missing := os.Lstat(file)
+	if missing == nil && (filepath.Dir(file) == "/dev" || filepath.Dir(file) == "/dev/fd" || info.Mode()&fs.ModeNamedPipe != 0) {
 		target, flags = file, os.O_WRONLY|os.O_APPEND
 	}
 	out, err := os.OpenFile(target, flags, mode.Perm()&^othersWrite|0o600)
 	if err != nil {
 		return fault.New(fault.Invalid, "write %s: %w", file, errors.Unwrap(err))
 	}
-	_, err = io.Copy(out, content)
+	if missing == nil && target != file && info.Mode().IsRegular() {
+		err = out.Chmod(info.Mode().Perm())
+	}
+	if err == nil {
+		_, err = io.Copy(out, content)
+	}
 	if err = errors.Join(err, out.Close()); target == file {
 		return err
 	}

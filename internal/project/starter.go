@@ -60,7 +60,8 @@ func tomlList(key string, items []string) string {
 	return key + " = [" + list.String() + "]\n"
 }
 
-func (p *Project) has(name string) bool { return exists(filepath.Join(p.Dir, name)) }
+// Has reports whether anything is at a path of the project.
+func (p *Project) Has(name string) bool { return exists(filepath.Join(p.Dir, name)) }
 
 // text returns the start of a file, or nothing.
 func (p *Project) text(name string) string {
@@ -73,7 +74,7 @@ func find(pattern, text string) string {
 }
 
 func (p *Project) nodeRecipe() recipe {
-	if !p.has("package.json") {
+	if !p.Has("package.json") {
 		return recipe{}
 	}
 	manifest := p.text("package.json")
@@ -85,15 +86,15 @@ func (p *Project) nodeRecipe() recipe {
 	}
 	var r recipe
 	switch {
-	case p.has("pnpm-lock.yaml"):
+	case p.Has("pnpm-lock.yaml"):
 		format := find(`lockfileVersion: ['"]?(\d+)`, p.text("pnpm-lock.yaml"))
 		version := cmp.Or(pinned("pnpm"), map[string]string{"5": "7", "6": "8"}[format], "10")
 		r = recipe{"pnpm", install("pnpm@"+version, "pnpm install --frozen-lockfile"), []string{"pnpm-lock.yaml"}}
 	case strings.Contains(p.text("yarn.lock"), "__metadata:"): // its plugins and patches may be anywhere
 		return recipe{"yarn", install("@yarnpkg/cli-dist@"+cmp.Or(pinned("yarn"), "4"), "yarn install --immutable"), nil}
-	case p.has("yarn.lock"):
+	case p.Has("yarn.lock"):
 		r = recipe{"yarn", install("yarn@1", "yarn install --frozen-lockfile"), []string{"yarn.lock", ".yarnrc", ".yarn"}}
-	case p.has("package-lock.json"), p.has("npm-shrinkwrap.json"):
+	case p.Has("package-lock.json"), p.Has("npm-shrinkwrap.json"):
 		r = recipe{"npm", []string{"npm ci"}, []string{"package-lock.json", "npm-shrinkwrap.json"}}
 	default:
 		r = recipe{"npm", []string{"npm install --no-package-lock"}, nil}
@@ -101,7 +102,7 @@ func (p *Project) nodeRecipe() recipe {
 	// Scripts that run on install, workspaces and local packages read the project's other files.
 	const readsMore = `("(?:(?:pre|post)?(?:install|prepare)|prepublish|workspaces|patchedDependencies|prisma)"\s*:|"(?:file:|link:|\.\.?/[^"]*\.tgz))`
 	r.inputs = append(r.inputs, "package.json", ".npmrc")
-	if find(readsMore, manifest) != "" || slices.ContainsFunc([]string{"binding.gyp", "pnpm-workspace.yaml", ".pnpmfile.cjs"}, p.has) {
+	if find(readsMore, manifest) != "" || slices.ContainsFunc([]string{"binding.gyp", "pnpm-workspace.yaml", ".pnpmfile.cjs"}, p.Has) {
 		r.inputs = nil
 	}
 	return r
@@ -110,15 +111,15 @@ func (p *Project) nodeRecipe() recipe {
 func (p *Project) pythonRecipe() recipe {
 	r := recipe{manager: "pip", commands: []string{"python3 -m venv ~/.venv", ". ~/.venv/bin/activate"}}
 	switch {
-	case p.has("uv.lock"):
+	case p.Has("uv.lock"):
 		return recipe{manager: "uv", commands: []string{
 			`command -v uv >/dev/null || { python3 -m venv ~/.uv; ~/.uv/bin/pip install uv; export PATH="$PATH:$HOME/.uv/bin"; }`,
 			"uv sync --frozen", ". .venv/bin/activate", "export UV_OFFLINE=1 UV_FROZEN=1",
 		}}
-	case p.has("requirements.txt"):
+	case p.Has("requirements.txt"):
 		install, all := "pip install", ""
 		for _, name := range []string{"requirements.txt", "requirements-dev.txt", "requirements-test.txt"} {
-			if p.has(name) {
+			if p.Has(name) {
 				install, all, r.inputs = install+" -r "+name, all+p.text(name)+"\n", append(r.inputs, name)
 			}
 		}
@@ -126,7 +127,7 @@ func (p *Project) pythonRecipe() recipe {
 			r.inputs = nil
 		}
 		r.commands = append(r.commands, install)
-	case p.has("setup.py"), strings.Contains(p.text("pyproject.toml"), "[project]"):
+	case p.Has("setup.py"), strings.Contains(p.text("pyproject.toml"), "[project]"):
 		r.commands = append(r.commands, "pip install --editable .")
 	default:
 		return recipe{}
@@ -137,8 +138,8 @@ func (p *Project) pythonRecipe() recipe {
 func (p *Project) goRecipe() recipe {
 	r := recipe{manager: "Go", commands: []string{"go mod download"}}
 	switch {
-	case p.has("go.work"), find(`(=>\s*\.)`, p.text("go.mod")) != "": // other modules of the project's own
-	case p.has("go.mod"):
+	case p.Has("go.work"), find(`(=>\s*\.)`, p.text("go.mod")) != "": // other modules of the project's own
+	case p.Has("go.mod"):
 		r.inputs = []string{"go.mod", "go.sum"}
 	default:
 		return recipe{}
@@ -147,18 +148,18 @@ func (p *Project) goRecipe() recipe {
 }
 
 func (p *Project) cargoRecipe() recipe {
-	if !p.has("Cargo.toml") {
+	if !p.Has("Cargo.toml") {
 		return recipe{}
 	}
 	return recipe{manager: "Cargo", commands: []string{"cargo fetch", "export CARGO_NET_OFFLINE=true"}}
 }
 
 func (p *Project) mavenRecipe() recipe {
-	if !p.has("pom.xml") {
+	if !p.Has("pom.xml") {
 		return recipe{}
 	}
 	maven := "mvn"
-	if p.has("mvnw") {
+	if p.Has("mvnw") {
 		maven = "sh mvnw"
 	}
 	// Surefire chooses what to download only when tests run. A project that does not build yet must still get through.

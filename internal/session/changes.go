@@ -15,6 +15,7 @@ type Changes struct {
 	Tree         string // the state that they lead to
 	List         []tree.Change
 	SetupChanged []string
+	SetupMade    []string
 	Library      *workspace.Library // has the content of both sides
 }
 
@@ -50,6 +51,9 @@ func (s *Session) ChangesAt(id string, paths []string) (c Changes, err error) {
 	}
 	chosen := tree.Within(paths)
 	c.List = slices.DeleteFunc(c.List, func(change tree.Change) bool { return !chosen(change.Path) })
+	if c.SetupMade, err = c.Library.MadeBySetup(rec.Files.Baseline, c.List); err != nil {
+		return c, err
+	}
 	c.SetupChanged, err = c.Library.SetupChanges(rec.Files.Baseline)
 	return c, err
 }

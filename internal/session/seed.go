@@ -65,6 +65,9 @@ func (s *Session) source(ctx context.Context, h host, secrets *plan.Secrets) (wo
 		if source, err = s.seed(ctx, h, secrets); err != nil {
 			return source, err
 		}
+		if source.Workspace == "" && len(uploaded) == 0 {
+			s.emit(api.EventNotice, "the workspace is empty, since the image has nothing in %s; --dir copies a project there", rec.Plan.Workdir)
+		}
 		// An image may hold build products, which its own ignore files name.
 		if tracked = source.Workspace; rec.Plan.Repo == "" {
 			tracked, err = lib.WithoutIgnored(tracked)

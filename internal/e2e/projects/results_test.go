@@ -103,6 +103,40 @@ func TestRunBringsResultsBack(t *testing.T) {
 	}
 }
 
+func TestOutputSparesWhatTheUserEdited(t *testing.T) {
+	u := newUser(t)
+	u.sh(`seq 9 >both.xml; echo 1 >mine.xml; echo 1 >theirs.xml; echo 1 >gone.xml; echo old >private; chmod 600 private`)
+	run := u.Start(script(`sed -i s/9/nine/ both.xml; echo 2 >theirs.xml; echo 2 >new.xml; until test -e /tmp/go; do sleep 0.05; done`,
+		"--name", "s", "--apply", "--output", "*.xml")...)
+	testenv.Eventually(t, "the session", func() bool { return u.Run("exec", "s", "--", "test", "-e", "new.xml").Code == 0 })
+	u.sh(`sed -i s/1/one/ both.xml mine.xml; rm gone.xml`)
+	u.Run("exec", "s", "--", "touch", "/tmp/go") // the run may end it
+	if ended := run.Wait(); ended.Code != 0 || !strings.Contains(ended.Stderr, "merges): both.xml, gone.xml, mine.xml") {
+		t.Errorf("got %+v", ended)
+	}
+	u.equal(u.sh(`cat *.xml | xargs`), "one 2 3 4 5 6 7 8 nine one 2 2")
+
+	u.OK("cp", "s:new.xml", "private")
+	u.equal(u.sh(`cat private; stat -c %a private`), "2\n600")
+}
+
+func TestALockfileThatSetupMadeIsAdded(t *testing.T) {
+	u := newUser(t)
+	u.sh(`echo 1 >manifest`)
+	u.run(`echo 2 | tee manifest >>lock`, "--setup", "cp manifest lock; touch unchanged")
+	u.equal(u.OK("apply"), "A  lock\nM  manifest")
+	u.equal(u.sh(`cat lock`), "1\n2")
+}
+
+func TestPublishLeavesNoWorkUnmentioned(t *testing.T) {
+	u := newUser(t)
+	u.sh(`git init -q; echo 1 >a; commit one`)
+	u.Fails(0, script(`git checkout -qb side; echo 2 >a; commit side; git checkout -q main
+		git init -q 'new lib'; cd 'new lib'; echo 1 >f; commit inner; git init -q deeper; echo 1 >deeper/g`, "--name", "s"))
+	u.Fails(0, []string{"publish", "s"}, "has more in: side")
+	u.equal(u.sh(`git ls-tree -r --name-only airlock/s`), "a\nnew lib/deeper/g\nnew lib/f")
+}
+
 func TestPublish(t *testing.T) {
 	u := newUser(t)
 	testenv.Program(t, "git-lfs")

@@ -18,11 +18,18 @@ const maxPublished = 4 << 30
 
 // exportScript prints the id of a commit with all of the work, then a pack of what that adds to $1.
 // It works on a copy of the index, which knows the files that were hidden and not deleted.
+// An entry below a new nested repository makes git add its files, and not a commit that only the sandbox has.
 const exportScript = `set -e
 test -d .git || { echo "the workspace has no .git" >&2; exit 1; }
 export GIT_INDEX_FILE="$PWD/.git/index.publish$$"
 trap 'rm -f "$GIT_INDEX_FILE"' EXIT
 test ! -e .git/index || cp -p .git/index "$GIT_INDEX_FILE"
+nested() { git ls-files -z --others --exclude-standard | tr '\n\0' '?\n' | grep '/$'; }
+last=
+while dirs=$(nested) && test "$dirs" != "$last"; do
+	last=$dirs
+	printf '%s\n' "$dirs" | sed "s|.*|100644 $(git hash-object --stdin </dev/null)	&.airlock-none|" | tr '\n' '\0' | git update-index -z --index-info
+done
 git add --all >&2
 tree=$(git write-tree)
 tip=$(git rev-parse --quiet --verify HEAD) || true
@@ -33,6 +40,8 @@ fi
 if test -n "$1" && git diff --raw "$1" | grep -q '^:160000 160000'; then
 	echo "work inside submodules is not on the branch; bring it back with airlock apply" >&2
 fi
+others=$(git for-each-ref --format='%(refname:short)' --no-merged "$tip" refs/heads refs/stash)
+test -z "$others" || echo "only what is checked out is published; the session has more in:" $others >&2
 echo "$tip"
 printf '%s\n' "$tip" ${1:+"^$1"} | git pack-objects --revs --stdout --quiet`
 
