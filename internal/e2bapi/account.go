@@ -70,12 +70,22 @@ func (c *call) startDir(a account) string {
 	return a.home
 }
 
-// own gives a new file to a user whom the guest cannot act for.
-func (c *call) own(a account, name string) error {
+// makeFor calls create, and gives name and its new parents to a user whom the guest cannot act for.
+func (c *call) makeFor(a account, name string, create func() error) error {
 	if !a.isOther() {
-		return nil
+		return create()
 	}
-	return c.runTool("chown", "--", a.name+":", name)
+	made := []string{name}
+	for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
+		if _, err := a.files.Stat(c.ctx, dir, true); err == nil {
+			break
+		}
+		made = append(made, dir)
+	}
+	if err := create(); err != nil {
+		return err
+	}
+	return c.runTool(append([]string{"chown", "--", a.name + ":"}, made...)...)
 }
 
 // runTool has one of the image's programs do what the guest does not.

@@ -48,12 +48,22 @@ func (c *call) codeDir(cwd string) string {
 	return user.resolve(cwd)
 }
 
+// launch runs code as root where there is one, as E2B does. It still finds the user's Python packages.
+func (c *call) launch() interpreter.Launch {
+	if !c.sandbox.HasRoot() {
+		return interpreter.Launch{Env: c.sandbox.env(account{name: api.UserName})}
+	}
+	env := c.sandbox.env(account{name: "root", home: "/root"})
+	env["PYTHONUSERBASE"] = cmp.Or(c.lease.Complete(api.Command{}).Env["PYTHONUSERBASE"], api.HomeDir+"/.local")
+	return interpreter.Launch{Root: true, Env: env}
+}
+
 func createContext(c *call) error {
 	var wanted codeContext
 	if err := c.read(&wanted); err != nil {
 		return err
 	}
-	made, err := interpreter.Create(c.ctx, c.sandbox.Session, api.CodeContext{Language: wanted.Language, Dir: c.codeDir(wanted.Cwd)})
+	made, err := c.launch().Create(c.ctx, c.sandbox.Session, api.CodeContext{Language: wanted.Language, Dir: c.codeDir(wanted.Cwd)})
 	if err != nil {
 		return err
 	}
@@ -102,7 +112,7 @@ func execute(c *call) error {
 	const headersDelay, pingInterval = 100 * time.Millisecond, 5 * time.Second
 	c.keepAlive(headersDelay, pingInterval, func() error { return c.sendLine(line{"type": "keepalive"}, true) })
 	run := api.CodeRequest{Code: request.Code, Context: request.ContextID, Language: request.Language, Dir: c.codeDir(""), Env: request.EnvVars}
-	err := interpreter.Run(c.ctx, c.sandbox.Session, run, func(event api.CodeEvent) error {
+	err := c.launch().Run(c.ctx, c.sandbox.Session, run, func(event api.CodeEvent) error {
 		return c.sendLine(lineOf(event), event.Type != api.CodeStarted && event.Type != api.CodeFailed && (event.Result == nil || !event.Result.Main))
 	})
 	c.writing.Lock()

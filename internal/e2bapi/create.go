@@ -58,8 +58,9 @@ type template struct {
 	root                    bool // if it can be had
 }
 
-// untagged drops the tag that E2B gives every template.
+// untagged drops a team's prefix, and the tag that E2B gives every template. Other tags are part of a name.
 func untagged(name string) string {
+	name = name[strings.LastIndex(name, "/")+1:]
 	return strings.TrimSuffix(strings.TrimSuffix(name, ":default"), ":latest")
 }
 

@@ -76,7 +76,12 @@ func New(installation *service.Service, tokens *auth.Tokens, host Host) *Door {
 func (d *Door) mux(routes []route) *http.ServeMux {
 	mux := http.NewServeMux()
 	for _, r := range routes {
-		mux.HandleFunc(r.pattern, func(w http.ResponseWriter, request *http.Request) { d.serve(r, w, request) })
+		mux.HandleFunc(r.pattern, func(w http.ResponseWriter, request *http.Request) {
+			if r.proof != apiKey {
+				allowOrigin(w, request)
+			}
+			d.serve(r, w, request)
+		})
 	}
 	return mux
 }
@@ -102,6 +107,8 @@ func unsupported(what, instead string) error {
 func (d *Door) Before(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch id, port := d.target(r); {
+		case r.Method == http.MethodOptions && d.isSandboxAPI(r, id, port):
+			answerPreflight(w, r)
 		case id == "" && r.URL.Path == "/files", id != "" && port == daemonPort:
 			d.daemon.ServeHTTP(w, r)
 		case id != "" && port == interpreterPort:

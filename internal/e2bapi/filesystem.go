@@ -108,11 +108,7 @@ func makeDir(c *call, user account, request pathRequest) (entryReply, error) {
 	default:
 		return entryReply{}, fault.New(fault.Invalid, "%.1024s already exists, and is not a directory", request.Path)
 	}
-	err := user.files.Mkdir(c.ctx, request.Path)
-	if err == nil {
-		err = c.own(user, request.Path)
-	}
-	if err != nil {
+	if err := c.makeFor(user, request.Path, func() error { return user.files.Mkdir(c.ctx, request.Path) }); err != nil {
 		return entryReply{}, err
 	}
 	return stat(c, user, request)

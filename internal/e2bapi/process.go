@@ -90,7 +90,7 @@ func (c *call) command(request startRequest) (api.Command, error) {
 	timeout, _ := c.rpcTimeout() // beginRPC has checked it
 	config := request.Process
 	command := api.Command{
-		Argv: append([]string{config.Cmd}, config.Args...), Env: map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": c.sandbox.ID()},
+		Argv: append([]string{config.Cmd}, config.Args...), Env: c.sandbox.env(user),
 		Dir: c.startDir(user), Root: user.name != api.UserName, Tag: commandTag + request.Tag,
 		Stdin: request.Stdin == nil || *request.Stdin, Timeout: api.Duration(timeout),
 	}
@@ -100,9 +100,11 @@ func (c *call) command(request startRequest) (api.Command, error) {
 	if config.Cwd != "" {
 		command.Dir = user.resolve(config.Cwd)
 	}
-	if command.Root {
-		command.Env["HOME"], command.Env["USER"], command.Env["LOGNAME"] = user.home, user.name, user.name
-		if user.files.Mkdir(c.ctx, user.home) != nil && config.Cwd == "" { // an image need not have it
+	if command.Root && config.Cwd == "" {
+		if user.name == "root" {
+			_ = user.files.Mkdir(c.ctx, user.home) // an image need not have it
+		}
+		if _, err := user.files.Stat(c.ctx, command.Dir, true); err != nil {
 			command.Dir = "/"
 		}
 	}
@@ -114,6 +116,15 @@ func (c *call) command(request startRequest) (api.Command, error) {
 		command.Argv = append([]string{wire.SudoPath, "-E", "-u", user.name, "--"}, command.Argv...)
 	}
 	return command, nil
+}
+
+// env returns what E2B adds to the environment of a user's commands and code.
+func (s *sandbox) env(user account) map[string]string {
+	env := map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": s.ID(), "E2B_TEMPLATE_ID": s.settings().Template}
+	if user.name != api.UserName {
+		env["HOME"], env["USER"], env["LOGNAME"] = user.home, user.name, user.name
+	}
+	return env
 }
 
 // keepPath has a login shell put the session's PATH back, which many images' /etc/profile replaces.

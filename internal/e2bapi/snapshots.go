@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/session"
@@ -16,7 +17,10 @@ type snapshotInfo struct {
 }
 
 func describeSnapshot(snapshot session.Snapshot) snapshotInfo {
-	info := snapshotInfo{SnapshotID: snapshot.Name + ":default", Names: []string{}}
+	info := snapshotInfo{SnapshotID: snapshot.Name, Names: []string{}}
+	if !strings.Contains(snapshot.Name, ":") {
+		info.SnapshotID += ":default"
+	}
 	if snapshot.Named {
 		info.Names = append(info.Names, info.SnapshotID)
 	}
@@ -59,7 +63,7 @@ func listSnapshots(c *call) error {
 	}
 	from, name := query.Get("sandboxID"), untagged(query.Get("name"))
 	snapshots := slices.DeleteFunc(c.Sessions.Snapshots(c.key.User), func(s session.Snapshot) bool {
-		return from != "" && s.Session != from || name != "" && s.Name != name || before != 0 && s.Created.UnixNano() >= before
+		return from != "" && s.Session != from || name != "" && s.Name != name && !strings.HasPrefix(s.Name, name+":") || before != 0 && s.Created.UnixNano() >= before
 	})
 	if len(snapshots) > limit {
 		snapshots = snapshots[:limit]

@@ -173,15 +173,28 @@ func (b *batch) putParts(parts *multipart.Reader, only string) error {
 			return nil
 		case err != nil:
 			return malformedUpload(err)
-		case part.FormName() != "file":
-			continue
 		}
-		// Part.FileName would keep only the last element of the path.
-		_, parameters, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
-		if err := b.put(cmp.Or(only, parameters["filename"]), part); err != nil {
+		field, name, err := b.describePart(part.Header.Get("Content-Disposition"))
+		if err == nil && field == "file" {
+			err = b.put(cmp.Or(only, name), part)
+		}
+		if err != nil {
 			return err
 		}
 	}
+}
+
+// describePart returns a part's field and its whole path. The JavaScript SDK's forms follow
+// the web's rule, in which a backslash is no escape; those of the Python SDK follow MIME's.
+func (b *batch) describePart(disposition string) (field, name string, _ error) {
+	if strings.HasPrefix(b.request.UserAgent(), "e2b-js-sdk/") || b.request.Header.Get("Sec-Fetch-Mode") != "" {
+		disposition = strings.ReplaceAll(disposition, `\`, `\\`)
+	}
+	_, parameters, err := mime.ParseMediaType(disposition)
+	if err != nil {
+		return "", "", malformedUpload(err)
+	}
+	return parameters["name"], parameters["filename"], nil
 }
 
 func (b *batch) put(name string, content io.Reader) error {
@@ -196,11 +209,10 @@ func (b *batch) put(name string, content io.Reader) error {
 		return fault.New(fault.TooLarge, "the upload is over the limit of %d files", maxBatch).Fix("send it in parts")
 	}
 	b.seen[name] = true
-	if err := b.user.files.Put(b.ctx, wire.NewFile{Path: name, Attrs: b.attrs}, uploadedContent{content}); err != nil {
-		return err
-	}
 	b.written = append(b.written, written{Name: path.Base(name), Type: "file", Path: name, Metadata: b.metadata})
-	return b.own(b.user, name)
+	return b.makeFor(b.user, name, func() error {
+		return b.user.files.Put(b.ctx, wire.NewFile{Path: name, Attrs: b.attrs}, uploadedContent{content})
+	})
 }
 
 // uploadedContent blames its errors on the caller, and gathers small reads into large writes.

@@ -23,10 +23,21 @@ const (
 	maxCode     = 16 << 20
 )
 
+// Launch is how a context's kernel differs from the session's ordinary commands. The call that makes the context settles it.
+type Launch struct {
+	Root bool              `json:"root,omitempty"`
+	Env  map[string]string `json:"env,omitempty"`
+}
+
 // Run runs code, and passes what happens to emit as it happens. What goes wrong
 // in the code, a timeout included, is an event and not an error. If ctx ends or
 // emit fails, the code is interrupted before Run returns.
 func Run(ctx context.Context, s *session.Session, request api.CodeRequest, emit func(api.CodeEvent) error) error {
+	return Launch{}.Run(ctx, s, request, emit)
+}
+
+// Run is the function Run, for a default context that may be new.
+func (l Launch) Run(ctx context.Context, s *session.Session, request api.CodeRequest, emit func(api.CodeEvent) error) error {
 	switch {
 	case len(request.Code) > maxCode:
 		return fault.New(fault.TooLarge, "the code is over the limit of %s", api.Size(maxCode)).Fix("put the data in a file")
@@ -46,16 +57,16 @@ func Run(ctx context.Context, s *session.Session, request api.CodeRequest, emit 
 		}
 		wanted.ID, wanted.Language = string(language), language
 	}
-	return with(ctx, s, wanted, func(k *kernel, lease *session.Lease) error { return k.run(ctx, lease, request, emit) })
+	return with(ctx, s, entry{CodeContext: wanted, Launch: l}, func(k *kernel, lease *session.Lease) error { return k.run(ctx, lease, request, emit) })
 }
 
 // Create makes a context and starts its kernel.
-func Create(ctx context.Context, s *session.Session, wanted api.CodeContext) (_ api.CodeContext, err error) {
+func (l Launch) Create(ctx context.Context, s *session.Session, wanted api.CodeContext) (_ api.CodeContext, err error) {
 	if wanted.Language, err = parseLanguage(wanted.Language); err != nil {
 		return api.CodeContext{}, err
 	}
 	wanted.ID = store.NewID()
-	return wanted, with(ctx, s, wanted, func(k *kernel, lease *session.Lease) error { return k.restart(ctx, lease) })
+	return wanted, with(ctx, s, entry{CodeContext: wanted, Launch: l}, func(k *kernel, lease *session.Lease) error { return k.restart(ctx, lease) })
 }
 
 // List returns a session's contexts, oldest first. It does not wake the session.
@@ -93,7 +104,8 @@ func preempt(ctx context.Context, s *session.Session, id string, act func(*kerne
 	if err != nil {
 		return err
 	}
-	k, err := t.find(api.CodeContext{ID: id})
+	named := entry{CodeContext: api.CodeContext{ID: id}}
+	k, err := t.find(named)
 	if err != nil {
 		return err
 	}
@@ -105,12 +117,12 @@ func preempt(ctx context.Context, s *session.Session, id string, act func(*kerne
 	if err := k.stop(ctx, lease); err != nil {
 		return err
 	}
-	return with(ctx, s, api.CodeContext{ID: id}, act)
+	return with(ctx, s, named, act)
 }
 
 // with acts during a context's turn. The context is made if it is new and has a
 // language, and is kept only if its kernel could be started.
-func with(ctx context.Context, s *session.Session, wanted api.CodeContext, act func(*kernel, *session.Lease) error) error {
+func with(ctx context.Context, s *session.Session, wanted entry, act func(*kernel, *session.Lease) error) error {
 	t, err := tableOf(s)
 	if err != nil {
 		return err
@@ -137,6 +149,7 @@ func with(ctx context.Context, s *session.Session, wanted api.CodeContext, act f
 // entry is what is stored of a context.
 type entry struct {
 	api.CodeContext
+	Launch
 	Process string `json:"process"` // its latest kernel, which may have gone
 }
 
@@ -172,7 +185,7 @@ func (t *table) add(entry entry) *kernel {
 	return k
 }
 
-func (t *table) find(wanted api.CodeContext) (*kernel, error) {
+func (t *table) find(wanted entry) (*kernel, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch i := slices.IndexFunc(t.kernels, func(k *kernel) bool { return k.ID == wanted.ID }); {
@@ -183,11 +196,11 @@ func (t *table) find(wanted api.CodeContext) (*kernel, error) {
 	case len(t.kernels) >= maxContexts:
 		return nil, fault.New(fault.Exhausted, "the session has reached the limit of %d contexts", maxContexts).Fix("remove some")
 	}
-	return t.add(entry{CodeContext: wanted}), nil
+	return t.add(wanted), nil
 }
 
 // acquire waits for a context's turn.
-func (t *table) acquire(ctx context.Context, wanted api.CodeContext) (*kernel, error) {
+func (t *table) acquire(ctx context.Context, wanted entry) (*kernel, error) {
 	for {
 		k, err := t.find(wanted)
 		if err != nil {

@@ -50,7 +50,7 @@ func (k *kernel) start(ctx context.Context, lease *session.Lease) error {
 	defer cancel()
 	runtime := runtimes[k.Language]
 	process, err := lease.Guest.Start(ctx, lease.Complete(api.Command{
-		Argv: runtime.argv, Dir: k.Dir, Stdin: true, Tag: session.HelperTag + "context-" + k.ID,
+		Argv: runtime.argv, Dir: k.Dir, Root: k.Root, Env: k.Env, Stdin: true, Tag: session.HelperTag + "context-" + k.ID,
 	}))
 	if err != nil {
 		return err

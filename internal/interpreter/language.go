@@ -16,6 +16,8 @@ var (
 	pythonExtras string
 	//go:embed kernels/airlock_charts.py
 	pythonCharts string
+	//go:embed kernels/airlock_notebook.py
+	pythonNotebook string
 	//go:embed kernels/kernel.cjs
 	nodeKernel string
 	//go:embed kernels/kernel.bash
@@ -36,7 +38,7 @@ const (
 )
 
 var runtimes = map[api.Language]runtime{
-	api.Python:     {[]string{"python3", "-c", fmt.Sprintf(loadPython, len(pythonKernel))}, []string{pythonKernel, pythonExtras, "\x00", pythonCharts, "\x00"}},
+	api.Python:     {[]string{"python3", "-c", fmt.Sprintf(loadPython, len(pythonKernel))}, []string{pythonKernel, pythonExtras, "\x00", pythonCharts, "\x00", pythonNotebook, "\x00"}},
 	api.JavaScript: {[]string{"node", "-e", fmt.Sprintf(loadNode, len(nodeKernel))}, []string{nodeKernel}},
 	api.TypeScript: {[]string{"node", "-e", fmt.Sprintf(loadNode, len(nodeKernel)), "typescript"}, []string{nodeKernel}},
 	api.Bash:       {[]string{"bash", "-c", loadBash}, []string{bashKernel, "\x00"}},

@@ -19,7 +19,7 @@ func (s *Server) codeRoutes() {
 	}, runCode)
 	handleJSON(s, route{id: "create-context", pattern: "POST " + contexts, summary: "Start an interpreter of its own", status: http.StatusCreated},
 		func(c *call, in *body[api.CodeContext]) (api.CodeContext, error) {
-			return interpreter.Create(c.ctx, c.session, in.Body)
+			return interpreter.Launch{}.Create(c.ctx, c.session, in.Body)
 		})
 	handleJSON(s, route{id: "list-contexts", pattern: "GET " + contexts, summary: "List the interpreter's contexts"},
 		func(c *call, _ *none) ([]api.CodeContext, error) { return interpreter.List(c.session) })

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/airlock-run/airlock/api"
@@ -85,9 +86,10 @@ func (m *Manager) loadSnapshots(ctx context.Context) error {
 	return err
 }
 
-// Snapshot saves the session's files under a name, in place of any snapshot that has it.
+// Snapshot saves the session's files under a NAME or NAME:TAG, in place of any snapshot that has it.
 func (s *Session) Snapshot(ctx context.Context, name string) (made Snapshot, err error) {
-	if err := plan.CheckName(name); err != nil {
+	base, tag, _ := strings.Cut(name, ":")
+	if err := cmp.Or(plan.CheckName(base), plan.CheckName(tag)); err != nil {
 		return made, err
 	}
 	if _, taken := s.m.FindSnapshot(s.owner, name); !taken && len(s.m.Snapshots(s.owner)) >= maxSnapshots {

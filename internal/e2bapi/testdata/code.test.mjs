@@ -54,6 +54,26 @@ g.imshow([[1]]); g.axhline(0);`);
   });
 });
 
+test("code runs as root, and may be written for a notebook", async (t) => {
+  const sandbox = await create(t, {}, Sandbox);
+  await sandbox.commands.run("site=$(python -m site --user-site); mkdir -p $site; echo v = 1 >$site/mine.py");
+  assert.equal((await sandbox.runCode("import os, mine; os.mkdir('/data'); os.getuid(), mine.v, os.environ['E2B_SANDBOX_ID']")).text, `(0, 1, '${sandbox.sandboxId}')`);
+  const { results, error } = await sandbox.runCode(`
+from IPython.display import HTML, Image, Markdown, display
+import matplotlib; matplotlib.use("Agg")
+import matplotlib.pyplot as plt, PIL.Image
+display(HTML("<b>"), Markdown("# a")); display({"text/latex": "x"}, raw=True)
+PIL.Image.new("L", (1, 1)).show()
+plt.plot([1]); plt.savefig("a.png"); plt.close()
+%matplotlib inline
+plt.plot([2]); plt.show()
+Image("a.png")`);
+  assert.ifError(error);
+  assert.deepEqual(results.map((result) => result.formats()[0]), ["html", "markdown", "latex", "png", "png", "png", "png"]);
+  assert.deepEqual([results[0].html, results[5].chart.type, results[6].png], ["<b>", "line", Buffer.from(await sandbox.files.read("a.png", { format: "bytes" })).toString("base64")]);
+  assert.equal((await (await create(t, { template: "small" }, Sandbox)).runCode("whoami", { language: "bash" })).logs.stdout[0], "user\n");
+});
+
 test("contexts", async (t) => {
   const sandbox = await create(t, {}, Sandbox);
   const context = await sandbox.createCodeContext({ cwd: "/tmp" });

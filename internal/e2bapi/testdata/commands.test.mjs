@@ -70,8 +70,10 @@ test("root, sudo and other users", async (t) => {
   assert.doesNotMatch(await sh(sandbox, "sudo cat /proc/self/uid_map"), /^\s*0\s+0\s/);
 
   await sh(sandbox, "echo alice:x:1500:1500::/home/alice:/bin/bash >>/etc/passwd; echo alice:x:1500: >>/etc/group", { user: "root" });
-  assert.equal(await sh(sandbox, "echo $(whoami) $PWD", { user: "alice" }), "alice /home/alice");
-  assert.equal((await sandbox.files.getInfo((await sandbox.files.write("own", "", { user: "alice" })).path)).owner, "alice");
+  assert.equal(await sh(sandbox, "pwd", { user: "alice" }), "/");
+  await sandbox.files.write("deep/own", "", { user: "alice" });
+  assert.equal(await sh(sandbox, "echo $(whoami) $PWD $(stat -c %U .. . deep deep/own)", { user: "alice" }), "alice /home/alice root alice alice alice");
+  assert.equal(await sh(sandbox, "sudo su alice -c whoami"), "alice");
   await assert.rejects(sandbox.commands.run("true", { user: "bob" }), e2b.AuthenticationError);
 });
 

@@ -20,6 +20,10 @@ test("every way of writing and reading", async (t) => {
   assert.deepEqual(written.map(({ path }) => path), ["/home/user/a/b é世.txt", "/home/user/c;d=e", "/tmp/empty"]);
   assert.deepEqual(await Promise.all(names.map((path) => files.read(path))), ["xx", "x", ""]);
 
+  const slashed = ["ends\\", "two\\\\in"];
+  assert.deepEqual((await files.write(slashed.map((path) => ({ path, data: "" })))).map(({ name }) => name), slashed);
+  assert.equal((await files.write('a"b\\', "")).name, 'a"b\\');
+
   await assert.rejects(files.read("missing"), e2b.FileNotFoundError);
   await assert.rejects(files.read("a"), e2b.InvalidArgumentError);
   await assert.rejects(files.write("a", blob), e2b.InvalidArgumentError);
@@ -100,6 +104,12 @@ test("signed URLs", async (t) => {
   assert.deepEqual([await page.text(), page.headers.get("content-security-policy")], ["<b>signed</b>", "sandbox"]);
   assert.equal(await (await fetch(url, { headers: { range: "bytes=3-8" } })).text(), "signed");
   assert.equal(await (await fetch(await other.downloadUrl("/home/user/page.html", { user: "root" }))).text(), "other");
+  const origin = "http://app.example.com";
+  assert.equal((await fetch(url, { headers: { origin } })).headers.get("access-control-allow-origin"), "*");
+  for (const [path, allowed] of [["/files", "x-metadata-a"], ["/process.Process/Start", "x-metadata-a"], ["/v2/sandboxes", null], ["/v1/sessions", null]]) {
+    const headers = { origin, "access-control-request-method": "POST", "access-control-request-headers": "x-metadata-a" };
+    assert.equal((await fetch(new URL(path, url), { method: "OPTIONS", headers })).headers.get("access-control-allow-headers"), allowed, path);
+  }
   for (const [refused, options] of [[url.replace("page.html", "else")], [`${url}&username=root`], [url.replace(/&signature_exp.*/, "")], [url, { method: "POST", body }]]) {
     assert.equal((await fetch(refused, options)).status, 401, refused);
   }

@@ -1,6 +1,6 @@
 import { test } from "node:test";
 import * as e2b from "e2b";
-import { all, assert, create, eventually, sh } from "./support.mjs";
+import { all, assert, create, eventually, sh, sleep } from "./support.mjs";
 
 const { Sandbox } = e2b;
 const secondsLeft = async (sandbox) => ((await sandbox.getInfo()).endAt - Date.now()) / 1000;
@@ -62,6 +62,16 @@ test("pause keeps processes, files and tokens", async (t) => {
   assert.equal(await sandbox.kill(), true);
 });
 
+test("a pause does not use up a command's timeout", async (t) => {
+  const sandbox = await create(t);
+  const cat = await sandbox.commands.run("cat", { background: true, stdin: true, timeoutMs: 8000 });
+  await cat.disconnect();
+  await sandbox.pause();
+  await sleep(8000);
+  await sandbox.connect();
+  assert.equal(await sh(sandbox, `sleep 0.2; kill ${cat.pid} && echo alive`), "alive");
+});
+
 test("without memory, a pause keeps only files", async (t) => {
   const sandbox = await create(t);
   for (const [pause, resume] of [[{ mode: "filesystem" }, {}], [{}, { onResume: "reboot" }]]) {
@@ -117,6 +127,8 @@ test("snapshots outlive their sandbox, and copies are independent", async (t) =>
   await assert.rejects(source.createSnapshot({ mode: "full" }), /memory/);
   assert.deepEqual(await all(source.listSnapshots({ limit: 1 })), [named, plain]);
   assert.deepEqual(await all(Sandbox.listSnapshots({ name: "ready" })), [named]);
+  assert.deepEqual(await source.createSnapshot({ name: "team/ready:v2" }), { snapshotId: "ready:v2", names: ["ready:v2"] });
+  assert.deepEqual([(await all(Sandbox.listSnapshots({ name: "ready" }))).length, await Sandbox.deleteSnapshot("team/ready:v2")], [2, true]);
   await source.kill();
 
   const [one, two] = await Promise.all([plain.snapshotId, "ready"].map((template) => create(t, { template })));

@@ -59,6 +59,24 @@ func (p *process) end(verdict api.Exit) error {
 	return exterminate(p.tree)
 }
 
+// limitTime ends the command once it has had its time. The clock runs on through
+// a freeze, so time is counted in steps, and one that overran counts for little more.
+func (p *process) limitTime(timeout api.Duration) {
+	const step = 500 * time.Millisecond
+	for left := timeout.Std(); left > 0; {
+		began, wait := time.Now(), min(left, step)
+		select {
+		case <-p.done:
+			return
+		case <-time.After(wait):
+			left -= min(time.Since(began), 2*wait)
+		}
+	}
+	if !p.reaped.Load() {
+		_ = p.end(timedOut(timeout))
+	}
+}
+
 // sentence is called with p.ending held.
 func (p *process) sentence(verdict api.Exit) {
 	if p.verdict == nil && !p.reaped.Load() {

@@ -173,11 +173,7 @@ func (t *Table) supervise(p *process, timeout api.Duration, status <-chan unix.W
 		}()
 	}
 	if timeout > 0 {
-		defer time.AfterFunc(timeout.Std(), func() {
-			if !p.reaped.Load() {
-				_ = p.end(timedOut(timeout))
-			}
-		}).Stop()
+		go p.limitTime(timeout)
 	}
 	exit := exitOf(<-status)
 	p.reaped.Store(true)

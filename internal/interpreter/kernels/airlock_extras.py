@@ -1,4 +1,4 @@
-"""What the Python kernel loads on demand: rich results, tracebacks, await and `!` lines.
+"""What the Python kernel loads on demand: rich results, tracebacks and await.
 
 The module is also the matplotlib backend, which turns figures into results.
 """
@@ -59,34 +59,8 @@ def png(figure: object) -> bytes:
 def columns(frame: object) -> object:
     import json
 
-    table = json.loads(frame.to_json(orient="split", date_format="iso"))  # type: ignore[attr-defined]
+    table = json.loads(frame.to_json(orient="split", date_format="iso", double_precision=15))  # type: ignore[attr-defined]
     return {str(name): [row[i] for row in table["data"]] for i, name in enumerate(table["columns"])}
-
-
-def shell(command: str) -> None:
-    import subprocess
-
-    subprocess.run(command, shell=True, check=False, executable="/bin/bash" if os.path.exists("/bin/bash") else None)
-
-
-def translate_line(line: str) -> str:
-    """Turn one of the notebook commands that people use most into Python."""
-    text = line.strip()
-    name, _, rest = text.partition(" ")
-    run = "__import__('airlock_extras').shell"
-    if text.startswith("!") and not text.startswith("!="):
-        python = f"{run}({text[1:]!r})"
-    elif name == "%pip":
-        python = f"{run}({sys.executable + ' -m pip ' + rest!r})"
-    elif name == "%cd":
-        python = f"__import__('os').chdir({os.path.expanduser(rest or '~')!r})"
-    elif name == "%env" and "=" in rest:
-        python = f"__import__('os').environ.update([{rest.split('=', 1)!r}])"
-    elif name == "%matplotlib":
-        python = "pass"
-    else:
-        return line
-    return line[: len(line) - len(line.lstrip())] + python
 
 
 class Extras:
@@ -102,14 +76,11 @@ class Extras:
         if name == "inspect":
             __import__("linecache")
             self.remember_cells()
-        elif name == "IPython.display":
-            for home in ("IPython.core.display_functions", "IPython.core.display"):
-                if home in sys.modules:
-                    vars(sys.modules[home])["display"] = vars(sys.modules["builtins"])["display"]
-        elif "MPLBACKEND" not in os.environ:
+        else:
+            globals()["FigureCanvas"] = __import__("matplotlib.backends.backend_agg", fromlist=["_"]).FigureCanvasAgg
             settings = sys.modules["matplotlib"].rcParams
-            if not isinstance(dict.get(settings, "backend"), str) or dict.get(settings, "backend") == "TkAgg":
-                globals()["FigureCanvas"] = __import__("matplotlib.backends.backend_agg", fromlist=["_"]).FigureCanvasAgg
+            chosen = dict.get(settings, "backend")
+            if "MPLBACKEND" not in os.environ and (not isinstance(chosen, str) or chosen == "TkAgg"):
                 settings["backend"] = BACKEND
 
     def remember_cells(self) -> None:
@@ -159,7 +130,7 @@ class Extras:
         if hasattr(type(value), "_repr_mimebundle_"):
             bundle = value._repr_mimebundle_(include=None, exclude=None)  # type: ignore[attr-defined]
             for media_type, content in ((bundle[0] if isinstance(bundle, tuple) else bundle) or {}).items():
-                formats[media_type] = encode(media_type, content)
+                offer(media_type, lambda: content)  # noqa: B023 - it is called at once
         return formats
 
     def describe(self, error: BaseException) -> dict[str, str]:
@@ -184,12 +155,3 @@ class Extras:
             return self.loop.run_until_complete(task)
         finally:
             task.cancel()
-
-    def translate(self, source: str) -> str:
-        """Give Python for a cell that is not Python as it stands."""
-        import textwrap
-
-        first, _, rest = source.lstrip().partition("\n")
-        if first.strip() in ("%%bash", "%%sh"):
-            return f"__import__('airlock_extras').shell({rest!r})"
-        return "\n".join(map(translate_line, textwrap.dedent(source).split("\n")))

@@ -80,8 +80,9 @@ function fetchValue({ objectId, unserializableValue, value }) {
   return bridge.value;
 }
 
-/** Turns import declarations, which only a module may have, into calls. @param {string} code */
-function rewriteImports(code) {
+/** Rewrites what only a module may have: imports become calls, and exports plain declarations. @param {string} code */
+function rewriteModule(code) {
+  code = code.replace(/^export\s+(?:default\s+)?(?=(?:async|class|const|function|let|var)\b)/gm, "");
   const declaration = /^[ \t]*import\s+(?:([\w$]+)\s*,?\s*)??(?:\*\s*as\s+([\w$]+)\s*|(\{[^}]*\})\s*)?(?:from\s*)?(["'][^"'\n]+["'])/gm;
   return code.replace(declaration, (_, main, all, named, from) => {
     const bindings = [main && `{ default: ${main} }`, all, named?.replace(/\s+as\s+/g, ": ")].filter(Boolean);
@@ -117,7 +118,7 @@ async function execute(code) {
     code = modules.stripTypeScriptTypes(code);
   }
   const value = await evaluate(code).catch((error) => {
-    if (error instanceof SyntaxError && /import statement/.test(error.message)) return evaluate(rewriteImports(code));
+    if (error instanceof SyntaxError && /import statement|token 'export'/.test(error.message)) return evaluate(rewriteModule(code));
     throw error;
   });
   if (value !== undefined) show(value, true);
@@ -165,6 +166,6 @@ async function serve() {
 
 Reflect.set(globalThis, "display", (/** @type {unknown[]} */ ...values) => values.forEach((value) => show(value, false)));
 process.on("SIGINT", () => interrupt());
-process.on("uncaughtException", (error) => console.error("Uncaught", error));
+process.on("uncaughtException", (error) => console.error("Uncaught", describe(error).traceback.replace(/^Uncaught /, "")));
 if (typescript) process.removeAllListeners("warning"); // that stripping types is experimental
 serve();

@@ -17,6 +17,7 @@ from _json import encode_basestring_ascii as quote
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from importlib.machinery import ModuleSpec
     from types import CodeType, ModuleType
 
     import airlock_extras
@@ -51,6 +52,12 @@ def flush() -> None:
             pass  # the code closed or replaced it
 
 
+def is_silenced(source: str, statement: _ast.stmt) -> bool:
+    """Tell whether a semicolon follows a statement."""
+    line = source.encode().splitlines()[(statement.end_lineno or 0) - 1]
+    return line[statement.end_col_offset :].lstrip().startswith(b";")
+
+
 class Kernel:
     def __init__(self) -> None:
         # The code gets an empty stdin, and may do as it likes with its other streams.
@@ -63,7 +70,7 @@ class Kernel:
         for stream in (sys.stdout, sys.stderr):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True, write_through=False)  # type: ignore[union-attr]
 
-        self.sources = {name: next(self.fields) for name in ("airlock_extras", "airlock_charts")}
+        self.sources = {name: next(self.fields) for name in ("airlock_extras", "airlock_charts", "airlock_notebook")}
         self.loaded: airlock_extras.Extras | None = None
         self.pid = os.getpid()
         self.sending = _thread.allocate_lock()
@@ -91,10 +98,18 @@ class Kernel:
             self.loaded = self.load("airlock_extras").Extras(self.show, self.load, self.cells)
         return self.loaded
 
-    def find_spec(self, name: str, *_: object) -> None:
-        """Notice imports that call for the extras. It finds nothing itself."""
-        if name in ("matplotlib.pyplot", "inspect", "IPython.display"):
+    def notebook(self) -> ModuleType:
+        module = self.load("airlock_notebook")
+        vars(module)["run_cell"] = self.run_cell
+        return module
+
+    def find_spec(self, name: str, path: object = None, *_: object) -> ModuleSpec | None:
+        """Notice imports that call for the other modules."""
+        if name in ("matplotlib.pyplot", "inspect"):
             self.extras().before_import(name)
+        if name in ("IPython", "IPython.display", "PIL.Image"):
+            return self.notebook().find_spec(name, path)  # type: ignore[no-any-return]
+        return None
 
     def interrupt(self, *_: object) -> None:
         self.interrupted = True
@@ -125,16 +140,16 @@ class Kernel:
         formats = {"text/plain": repr(value)} if plain else self.extras().formats(value)
         self.send_object('{"result":{"main":' + str(main).lower() + ',"formats":{', formats, "}}}")
 
-    def display(self, *values: object, **_: object) -> None:
-        """Add each value to the run's results."""
+    def display(self, *values: object, raw: bool = False, **_: object) -> None:
+        """Add each value to the run's results. A raw one maps media types to contents."""
         for value in values:
-            self.show(value)
+            self.show(type("Raw", (), {"_repr_mimebundle_": lambda _, bundle=value, **__: bundle})() if raw else value)
 
     def evaluate(self, code: CodeType) -> object:
         value = eval(code, self.namespace)
         return self.extras().wait(value) if code.co_flags & COROUTINE else value
 
-    def execute(self, source: str) -> None:
+    def run_cell(self, source: str) -> object:
         name = f"<cell {len(self.cells)}>"
         flags = TOP_LEVEL_AWAIT | _ast.PyCF_ONLY_AST
         try:
@@ -142,12 +157,16 @@ class Kernel:
         except SyntaxError:
             tree = None
         if tree is None:
-            tree = compile(self.extras().translate(source), name, "exec", flags, dont_inherit=True)
+            source = self.notebook().translate(source)
+            tree = compile(source, name, "exec", flags, dont_inherit=True)
         last = None
-        if tree.body and isinstance(tree.body[-1], _ast.Expr) and not source.rstrip().endswith(";"):
+        if tree.body and isinstance(tree.body[-1], _ast.Expr) and not is_silenced(source, tree.body[-1]):
             last = compile(_ast.Expression(tree.body.pop().value), name, "eval", TOP_LEVEL_AWAIT, dont_inherit=True)
         self.evaluate(compile(tree, name, "exec", TOP_LEVEL_AWAIT, dont_inherit=True))
-        value = self.evaluate(last) if last else None
+        return self.evaluate(last) if last else None
+
+    def execute(self, source: str) -> None:
+        value = self.run_cell(source)
         if value is not None:
             self.namespace["_"] = value
             self.show(value, main=True)

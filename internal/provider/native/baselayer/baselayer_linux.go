@@ -20,7 +20,7 @@ import (
 const Hostname = rootfs.Hostname
 
 // Version changes whenever the layer's content does.
-const Version = "2"
+const Version = "3"
 
 // maxImageFile bounds what is read of an image's own passwd and the like.
 const maxImageFile = 4 << 20

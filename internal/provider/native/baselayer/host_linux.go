@@ -72,6 +72,9 @@ func (l *Layer) AddHost() {
 		l.mkdir(dir[1:], 0o755)
 	}
 	l.addLocal()
+	for _, service := range []string{"su", "su-l", "runuser", "runuser-l"} { // only root can use them
+		l.write("etc/pam.d/"+service, "auth sufficient pam_rootok.so\nauth required pam_deny.so\naccount required pam_permit.so\nsession required pam_permit.so\n")
+	}
 	l.mkdir("root", 0o755)
 	l.mkdir("opt", 0o755)
 	l.symlink("/run", "var/run")
@@ -87,6 +90,9 @@ const LocalDir = "/usr/local"
 func (l *Layer) addLocal() {
 	l.mkdir(LocalDir[1:], 0o755)
 	l.mkdir(LocalDir[1:]+"/bin", 0o755)
+	if exists("/usr/bin/python3") && !exists("/usr/bin/python") && !exists(LocalDir+"/bin/python") {
+		l.symlink("/usr/bin/python3", LocalDir[1:]+"/bin/python") // Debian leaves the name unused
+	}
 	for _, pattern := range []string{"sbin", "include", "src", "share", "lib", "lib/node_modules", "lib/python3*", "lib/python3*/*-packages"} {
 		dirs, _ := filepath.Glob(LocalDir + "/" + pattern) // the patterns are sound
 		for _, dir := range dirs {
@@ -95,6 +101,11 @@ func (l *Layer) addLocal() {
 			}
 		}
 	}
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }
 
 // AddPackageTools adds what dpkg and apt need in order to install over the host image.
