@@ -15,6 +15,7 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/boot"
 	"github.com/airlock-run/airlock/internal/guest/daemon"
+	"github.com/airlock-run/airlock/internal/guest/machine"
 	"github.com/airlock-run/airlock/internal/guest/pod"
 	"github.com/airlock-run/airlock/internal/guest/sudo"
 	"github.com/airlock-run/airlock/internal/guest/wire"
@@ -34,11 +35,12 @@ func main() {
 
 func run(args []string) error {
 	commands := map[string]func(args []string) error{
-		"serve":      serve,
-		boot.Command: boot.Main,
-		pod.Command:  pod.Main,
-		"relay":      relay,
-		"version":    version,
+		"serve":         serve,
+		boot.Command:    boot.Main,
+		pod.Command:     pod.Main,
+		machine.Command: machine.Main,
+		"relay":         relay,
+		"version":       version,
 	}
 	if len(args) == 0 || commands[args[0]] == nil {
 		return fault.New(fault.Invalid, "expected one of %s", strings.Join(slices.Sorted(maps.Keys(commands)), ", ")).

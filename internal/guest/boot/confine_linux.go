@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"errors"
 	"os"
 	"runtime"
 	"syscall"
@@ -27,6 +28,10 @@ func emptyBoundingSet() error {
 	if os.Getuid() == 0 {
 		keep = rootCapabilities
 	}
+	return narrowBoundingSet(keep)
+}
+
+func narrowBoundingSet(keep uint64) error {
 	for capability := uintptr(0); ; capability++ {
 		if keep&(1<<capability) != 0 {
 			continue
@@ -39,6 +44,15 @@ func emptyBoundingSet() error {
 			return os.NewSyscallError("empty the bounding set", errno)
 		}
 	}
+}
+
+// ConfineRoot confines a guest that someone else started as root, and that runs only the user's commands.
+func ConfineRoot(seccomp []byte) error {
+	// A root that may not change its bounding set keeps it. Under no-new-privileges nothing can draw on it.
+	if err := narrowBoundingSet(0); err != nil && !errors.Is(err, unix.EPERM) {
+		return err
+	}
+	return (&sandbox{Spec: Spec{Root: true, Seccomp: seccomp}}).confine()
 }
 
 // confine gives up the remaining privileges, on every thread.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"sync"
@@ -34,6 +35,9 @@ type Options struct {
 	// DiskDirs are open directories, beyond the usual ones, whose content counts
 	// towards the disk limit, such as the root's writable layer.
 	DiskDirs []*os.File
+	Proxy    netip.AddrPort // replaces the usual address of the egress proxy
+	// Fixed holds the memory and pids of a machine whose size the server does not choose.
+	Fixed *api.Limits
 }
 
 type daemon struct {
@@ -140,13 +144,16 @@ func (d *daemon) configure(_ context.Context, settings wire.Settings) (wire.Info
 	} else {
 		d.disk.Configure(nil, 0)
 	}
-	if settings.Sudo && !d.settings.Sudo && self.Root() {
+	if settings.Sudo && !d.settings.Sudo && self.OffersRoot() {
 		if err := sudo.Serve(d.processes.StartSudo); err != nil {
 			return wire.Info{}, err
 		}
 	}
+	if fixed := d.options.Fixed; fixed != nil {
+		settings.Limits.Memory, settings.Limits.Pids = fixed.Memory, fixed.Pids
+	}
 	d.processes.Configure(settings.Workdir, settings.Limits)
-	info := wire.Info{Running: d.processes.Running(), Configured: d.configured, Root: self.Root(), Now: time.Now().UTC()}
+	info := wire.Info{Running: d.processes.Running(), Configured: d.configured, Root: self.OffersRoot(), Now: time.Now().UTC()}
 	d.settings, d.configured = settings, true
 	return info, nil
 }

@@ -15,6 +15,6 @@ func (d *daemon) routes() wire.Routes {
 	d.processes.Register(routes)
 	treesync.Register(routes)
 	files.Service{Workdir: d.workdir, Disk: d.disk}.Register(routes)
-	egress.Register(routes)
+	egress.Register(routes, d.options.Proxy)
 	return routes
 }

@@ -4,6 +4,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -34,6 +35,7 @@ var (
 
 type service struct {
 	aliases aliases
+	proxy   netip.AddrPort
 
 	mu        sync.Mutex
 	server    *wire.Conn
@@ -44,9 +46,9 @@ type service struct {
 }
 
 // Register adds the methods that the server calls. Nothing listens until
-// a server enables it, and then it does for the life of the process.
-func Register(routes wire.Routes) {
-	s := &service{replaced: make(chan struct{}), listeners: map[netip.AddrPort]*net.TCPListener{}}
+// a server enables it, and then it does for the life of the process. proxy may be zero, for the usual address.
+func Register(routes wire.Routes, proxy netip.AddrPort) {
+	s := &service{proxy: cmp.Or(proxy, proxyAddr), replaced: make(chan struct{}), listeners: map[netip.AddrPort]*net.TCPListener{}}
 	wire.EgressEnable.HandleStream(routes, func(_ context.Context, config wire.EgressConfig, accept func(wire.EgressSetup) *wire.Stream) error {
 		setup, err := s.enable(config)
 		if err != nil {
@@ -78,8 +80,8 @@ func (s *service) enable(config wire.EgressConfig) (setup wire.EgressSetup, err 
 	if s.redirect {
 		return setup, s.listen(redirectsTo)
 	}
-	setup.Proxy = proxyAddr.String()
-	return setup, s.listen(proxyAddr)
+	setup.Proxy = s.proxy.String()
+	return setup, s.listen(s.proxy)
 }
 
 // forwardLoopback listens on exactly these ports of 127.0.0.1, but for those that the workload holds.
@@ -147,7 +149,7 @@ func (s *service) carry(conn *net.TCPConn, local netip.AddrPort) {
 }
 
 func (s *service) dial(conn *net.TCPConn, destination netip.AddrPort) (_ *wire.Stream, err error) {
-	target := wire.EgressTarget{Proxy: destination == proxyAddr}
+	target := wire.EgressTarget{Proxy: destination == s.proxy}
 	if destination == redirectsTo {
 		if destination, err = originalDestination(conn); err != nil {
 			return nil, err

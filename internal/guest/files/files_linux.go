@@ -33,7 +33,7 @@ type Service struct {
 // Register adds the methods.
 func (s Service) Register(routes wire.Routes) {
 	s.watches = &watches{byID: map[string]*watch{}}
-	for access, as := range map[wire.Access]func(func() error) error{wire.AsUser: self.AsUser, wire.AsRoot: self.Blocking, wire.RootForUser: self.ForUser} {
+	for access, as := range map[wire.Access]func(func() error) error{wire.AsUser: self.AsUser, wire.AsRoot: self.AsRoot, wire.RootForUser: self.ForUser} {
 		s.as = as
 		wire.Stat.As(access).Handle(routes, s.stat)
 		wire.ListDir.As(access).Handle(routes, s.list)

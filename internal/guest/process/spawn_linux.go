@@ -33,7 +33,7 @@ func validate(command api.Command) error {
 		return fault.New(fault.Invalid, "the command is empty").Fix("name a program to run")
 	case slices.ContainsFunc(command.Argv, hasNUL) || hasNUL(command.Dir):
 		return fault.New(fault.Invalid, "the command holds a NUL byte").Fix("pass binary data on standard input")
-	case command.Root && !self.Root():
+	case command.Root && !self.OffersRoot():
 		return fault.New(fault.Unsupported, "this sandbox has no root user").Fix("do what needs root during setup, with --setup-root")
 	}
 	for name, value := range command.Env {
