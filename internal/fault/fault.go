@@ -5,6 +5,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"syscall"
 )
 
 // Kind classifies an error. The values are the API's error codes.
@@ -48,12 +49,20 @@ func (e *Error) Error() string { return e.err.Error() }
 
 func (e *Error) Unwrap() error { return e.err }
 
-// KindOf returns the kind of the outermost Error in err's chain, or Internal.
+// KindOf returns the kind of the outermost Error in err's chain. With none, a full disk is Exhausted and all else Internal.
 func KindOf(err error) Kind {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e.Kind
 	}
+	if diskIsFull(err) {
+		return Exhausted
+	}
 	return Internal
+}
+
+// diskIsFull is decided here because any write can fail so.
+func diskIsFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
 // Is reports whether err is a failure of the given kind.
@@ -63,7 +72,9 @@ func Is(err error, kind Kind) bool { return err != nil && KindOf(err) == kind }
 func HintOf(err error) string {
 	for {
 		e, ok := errors.AsType[*Error](err)
-		if !ok {
+		if !ok && diskIsFull(err) {
+			return "free some space on that disk, then try again"
+		} else if !ok {
 			return ""
 		}
 		if e.Hint != "" {

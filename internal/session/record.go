@@ -98,7 +98,7 @@ func (s *Session) save(ctx context.Context, also ...func(*store.Tx) error) error
 func (s *Session) erase(ctx context.Context) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
-	if err := s.m.db.Write(context.WithoutCancel(ctx), func(tx *store.Tx) error { return tx.DeleteSession(s.id) }); err != nil {
+	if err := s.m.db.WriteRemoval(context.WithoutCancel(ctx), func(tx *store.Tx) error { return tx.DeleteSession(s.id) }); err != nil {
 		return err
 	}
 	s.forget()

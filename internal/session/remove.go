@@ -132,6 +132,8 @@ func (s *Session) dropRecord(ctx context.Context) error {
 		s.update(func() {
 			if s.rec.Removing = creating(s.state); s.rec.Removing {
 				s.moveTo(api.StateCleanupFailed, err.Error())
+			} else if awake(s.state) || s.state == api.StateFrozen {
+				s.moveTo(api.StateParked, "it could not be removed")
 			}
 		})
 		return err

@@ -40,7 +40,15 @@ type Store struct {
 }
 
 // Open opens the database at path, making or migrating it if need be.
-func Open(ctx context.Context, path string) (_ *Store, err error) {
+func Open(ctx context.Context, path string) (s *Store, err error) {
+	err = withReserve(path, func() (err error) {
+		s, err = open(ctx, path)
+		return err
+	})
+	return s, err
+}
+
+func open(ctx context.Context, path string) (_ *Store, err error) {
 	// SQLite gives its journal files the mode of the database.
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), touchPrivate(path)); err != nil {
@@ -144,7 +152,7 @@ func (s *Store) explain(err error) error {
 	case sqlitelib.SQLITE_BUSY, sqlitelib.SQLITE_LOCKED:
 		return fault.New(fault.Unavailable, "the database %s is locked", s.path).Fix("close the program that holds it, then try again")
 	case sqlitelib.SQLITE_FULL, sqlitelib.SQLITE_IOERR:
-		return fault.New(fault.Exhausted, "the database %s cannot be written: %w", s.path, err).Fix("free some space on its disk, then try again")
+		return fault.New(fault.Exhausted, "the database %s cannot be written: %w", s.path, err).Fix("free some space on its disk, for instance with `airlock rm --force`, then try again")
 	case sqlitelib.SQLITE_CORRUPT, sqlitelib.SQLITE_NOTADB:
 		return fault.New(fault.Internal, "the database %s is damaged: %w", s.path, err).
 			Fix("restore it from a backup or with sqlite3's .recover; the workspaces beside it are untouched")
