@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/config"
+	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/gateway"
 	"github.com/airlock-run/airlock/internal/image"
 	"github.com/airlock-run/airlock/internal/plan"
@@ -70,6 +72,9 @@ func Open(ctx context.Context, o Options) (_ *Service, err error) {
 	if s.Planner, err = plan.New(s.Config, slices.Sorted(maps.Keys(builders))); err != nil {
 		return nil, err
 	}
+	if err := checkDatabaseIsThere(o.Home); err != nil {
+		return nil, err
+	}
 	if s.Store, err = store.Open(ctx, o.Home.Database()); err != nil {
 		return nil, err
 	}
@@ -88,7 +93,7 @@ func Open(ctx context.Context, o Options) (_ *Service, err error) {
 	}
 	lines := slog.NewLogLogger(o.Log.Handler(), slog.LevelInfo)
 
-	workspaces, err := workspace.Open(filepath.Join(o.Home.State, "content"))
+	workspaces, err := workspace.Open(contentDir(o.Home))
 	if err != nil {
 		return nil, err
 	}
@@ -127,6 +132,20 @@ func Open(ctx context.Context, o Options) (_ *Service, err error) {
 	s.Sweeper = &sweep.Sweeper{Sessions: s.Sessions, Providers: s.Providers, Log: lines}
 	s.start(func(ctx context.Context) { s.Sweeper.Run(ctx, s.Config.Retention.Sweep.Std()) })
 	return s, nil
+}
+
+func contentDir(home config.Home) string { return filepath.Join(home.State, "content") }
+
+// checkDatabaseIsThere keeps a new database from opening over old content, all of which its first sweep would delete.
+func checkDatabaseIsThere(home config.Home) error {
+	if info, err := os.Stat(home.Database()); err == nil && info.Size() > 0 {
+		return nil
+	}
+	if owners, _ := os.ReadDir(contentDir(home)); len(owners) == 0 {
+		return nil
+	}
+	return fault.New(fault.Internal, "the database %s is missing or empty, but its sessions' files are there", home.Database()).
+		Fix("restore it from a backup, or move %s away to start afresh", home.State)
 }
 
 func (s *Service) onClose(closer func() error) { s.closers = append(s.closers, closer) }
