@@ -14,6 +14,7 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/link"
+	"github.com/airlock-run/airlock/internal/jsonlimit"
 	"github.com/airlock-run/airlock/internal/plan"
 	"github.com/airlock-run/airlock/internal/session"
 )
@@ -179,6 +180,9 @@ func (c *call) checkSize(size int64) error {
 
 // decode leaves the offending value, which may be a secret, out of its error.
 func decode(body []byte, value any) error {
+	if err := jsonlimit.Check(body); err != nil {
+		return err
+	}
 	err := json.Unmarshal(body, value)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return fault.New(fault.Invalid, "the request's field %.80q does not hold a valid %s", mismatch.Field, mismatch.Type.Kind())

@@ -12,6 +12,7 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/jsonlimit"
 )
 
 func statusOf(kind fault.Kind) int {
@@ -96,6 +97,9 @@ func explainRefusal(status int, message string, details []error) error {
 	for _, each := range details[:min(len(details), maxDetails)] {
 		cause := each.Error()
 		if detail, ok := errors.AsType[*huma.ErrorDetail](each); ok {
+			if detail.Message == jsonlimit.ErrTooManyValues.Error() { // huma keeps only an error's text
+				return jsonlimit.ErrTooManyValues
+			}
 			cause = detail.Location + ": " + detail.Message
 		}
 		causes = append(causes, cause[:min(len(cause), maxLength)])

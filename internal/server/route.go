@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"encoding/json"
 	"net/http"
 	"reflect"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/jsonlimit"
 )
 
 const (
@@ -151,6 +153,12 @@ func (s *Server) content(all ...media) map[string]*huma.MediaType {
 
 func apiConfig() huma.Config {
 	useOurErrors()
+	format := huma.Format{Marshal: huma.DefaultJSONFormat.Marshal, Unmarshal: func(text []byte, into any) error {
+		if err := jsonlimit.Check(text); err != nil {
+			return err
+		}
+		return json.Unmarshal(text, into)
+	}}
 	return huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			OpenAPI: "3.1.0",
@@ -159,7 +167,7 @@ func apiConfig() huma.Config {
 				SecuritySchemes: map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}},
 			},
 		},
-		Formats:       huma.DefaultFormats,
+		Formats:       map[string]huma.Format{jsonType: format, "json": format},
 		DefaultFormat: jsonType,
 	}
 }
