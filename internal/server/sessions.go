@@ -78,10 +78,13 @@ func (s *Server) createSession(c *call, in *createInput) error {
 // sendCreation answers with the session that create makes, after its progress if the caller accepts lines.
 func (c *call) sendCreation(create func(progress func(api.Progress)) (*session.Session, error)) error {
 	var progress func(api.Progress)
+	finish := func() {}
 	if c.accepts(api.LinesContentType) {
-		progress = func(step api.Progress) { _ = c.sendLine(step) } // a broken connection ends c.ctx
+		feed := newProgressFeed(c)
+		progress, finish = feed.add, feed.finish
 	}
 	created, err := create(progress)
+	finish()
 	if created != nil {
 		c.entry.Session = created.ID()
 	}
