@@ -85,6 +85,18 @@ func TestExecGivesUpOnAStalledGuest(t *testing.T) {
 	}
 }
 
+func TestATimeoutHoldsAgainstAStalledGuest(t *testing.T) {
+	for _, answer := range []string{"", started, started + frame(api.FrameStdout, "abc")} {
+		synctest.Test(t, func(t *testing.T) {
+			request, began := api.ExecRequest{Command: api.Command{Timeout: api.Duration(time.Hour)}}, time.Now()
+			_, err := scripted(t, answer, true).Exec(t.Context(), request)
+			if !errors.Is(err, errOverdue) || time.Since(began) != time.Hour+timeoutPatience {
+				t.Errorf("after %q: got %v in %s", answer, err, time.Since(began))
+			}
+		})
+	}
+}
+
 func TestListsAreBounded(t *testing.T) {
 	answer := message(`{"reply":[` + strings.Repeat("{},", wire.MaxList) + `{}]}`)
 	if _, err := scripted(t, answer, false).Processes(t.Context()); !fault.Is(err, fault.TooLarge) {

@@ -6,11 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"time"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/wire"
 )
+
+// timeoutPatience is how long a guest may be silent past a command's timeout, which it is meant to keep itself.
+const timeoutPatience = time.Minute
+
+var errOverdue = fault.New(fault.Unavailable, "the sandbox's guest stopped answering, and did not end the command at its timeout").
+	Fix("end the sandbox with `airlock park`, or `airlock rm --force`")
 
 // Output is a command's output. A command waits while its Output is open and unread.
 type Output struct {
@@ -22,6 +30,7 @@ type Output struct {
 	stream  *wire.Stream
 	frames  *api.FrameReader
 	follow  bool
+	due     time.Time // when the command's timeout passes, if it has one
 	err     error
 }
 
@@ -30,6 +39,10 @@ func openOutput[Request any](ctx context.Context, g *Guest, method wire.Method[R
 	if err != nil {
 		return nil, err
 	}
+	return newOutput(ctx, process, stream, follow)
+}
+
+func newOutput(ctx context.Context, process api.Process, stream *wire.Stream, follow bool) (*Output, error) {
 	if err := checkProcess(process); err != nil {
 		stream.Abort()
 		return nil, err
@@ -47,12 +60,17 @@ func (o *Output) Next() (api.Frame, error) {
 	if o.err != nil {
 		return api.Frame{}, o.err
 	}
+	if !o.due.IsZero() {
+		_ = o.stream.SetReadDeadline(time.Now().Add(max(time.Until(o.due), 0)).Add(timeoutPatience))
+	}
 	frame, err := o.frames.Next()
 	switch {
 	case err == nil:
 		frame, o.err = o.check(frame)
 	case o.ctx.Err() != nil:
 		o.err = context.Cause(o.ctx)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		o.err = errOverdue
 	case errors.Is(err, io.EOF) && !o.follow:
 		o.err = io.EOF
 	default:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -29,7 +30,22 @@ func (g *Guest) Start(ctx context.Context, command api.Command) (api.Process, er
 
 // Run is Start and Attach in one step, so that no output is lost.
 func (g *Guest) Run(ctx context.Context, command api.Command) (*Output, error) {
-	return openOutput(ctx, g, wire.Run, command, true)
+	if command.Timeout == 0 {
+		return openOutput(ctx, g, wire.Run, command, true)
+	}
+	due := time.Now().Add(command.Timeout.Std())
+	// Once the reply has come, the output's reads have deadlines of their own.
+	opening, cancel := context.WithDeadlineCause(ctx, due.Add(timeoutPatience), errOverdue)
+	defer cancel()
+	process, stream, err := wire.Run.Open(opening, g.conn, command)
+	if err != nil {
+		return nil, err
+	}
+	output, err := newOutput(ctx, process, stream, true)
+	if err == nil {
+		output.due = due
+	}
+	return output, err
 }
 
 // Attach reads a command's output from offset on, or from its end if that comes

@@ -84,7 +84,7 @@ func (x exchange) readReport() ([]tree.Skipped, error) {
 		return nil, fault.New(fault.Unavailable, "read the sandbox's report on its files: %w", err)
 	}
 	if r.Error != nil {
-		return nil, r.Error
+		return nil, wire.PeerError(r.Error)
 	}
 	return r.Skipped[:min(len(r.Skipped), maxSkipped)], nil
 }

@@ -51,7 +51,7 @@ func (m Method[Request, Reply]) Open(ctx context.Context, c *Conn, request Reque
 	if !unwatch() || err != nil {
 		err = m.broken(ctx, err)
 	} else {
-		err = got.failure()
+		err = PeerError(got.Error)
 	}
 	if err != nil {
 		stream.Abort()
@@ -78,7 +78,7 @@ func (m Method[Request, Reply]) Upload(ctx context.Context, c *Conn, request Req
 	if err := readMessage(stream, maxMessage, &verdict); err != nil {
 		return m.broken(ctx, err)
 	}
-	return verdict.failure()
+	return PeerError(verdict.Error)
 }
 
 // failingWriter tells a copy's write errors from its read errors.
@@ -93,19 +93,19 @@ func (w *failingWriter) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// failure returns the peer's error, cut to size. A guest cannot speak for the
+// PeerError returns an error that the peer sent, if any, cut to size. A guest cannot speak for the
 // server's own checks, so it cannot claim kinds such as unauthenticated.
-func (a answer[Reply]) failure() error {
-	if a.Error == nil {
+func PeerError(sent *api.Error) error {
+	if sent == nil {
 		return nil
 	}
-	kind := fault.Kind(a.Error.Code)
+	kind := fault.Kind(sent.Code)
 	switch kind {
 	case fault.Invalid, fault.Denied, fault.NotFound, fault.Exists, fault.Conflict, fault.TooLarge, fault.Exhausted, fault.Unsupported, fault.Unavailable:
 	default:
 		kind = fault.Internal
 	}
-	return fault.New(kind, "%.*s", maxErrorText, a.Error.Message).Fix("%.*s", maxErrorText, a.Error.Hint)
+	return fault.New(kind, "%.*s", maxErrorText, sent.Message).Fix("%.*s", maxErrorText, sent.Hint)
 }
 
 func (m Method[Request, Reply]) broken(ctx context.Context, err error) error {
