@@ -20,6 +20,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/cobra"
 
+	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/client"
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -185,9 +186,12 @@ func (a *app) remoteAddCommand() *cobra.Command {
 
 func (a *app) readToken(token string) (string, error) {
 	if token == "-" {
-		text, err := io.ReadAll(io.LimitReader(a.stdin, maxTokenLength))
+		text, err := io.ReadAll(io.LimitReader(a.stdin, maxTokenLength+1))
 		if err != nil {
 			return "", fmt.Errorf("read the token: %w", err)
+		}
+		if len(text) > maxTokenLength {
+			return "", fault.New(fault.TooLarge, "the token is longer than %s", api.Size(maxTokenLength)).Fix("pass only what `airlock token create` printed")
 		}
 		token = strings.TrimPrefix(string(text), "\ufeff")
 	}
