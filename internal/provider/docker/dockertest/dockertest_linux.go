@@ -48,6 +48,7 @@ type Engine struct {
 
 	dir, cgroup  string
 	sharedCgroup string // a name that the engine does not let us choose; Stop removes what is empty of it
+	argv         []string
 	cmd          *exec.Cmd
 	exited       chan struct{}
 }
@@ -110,19 +111,29 @@ func Start(dir string, flags ...string) (*Engine, error) {
 }
 
 func launch(dir string, argv func(*Engine) []string) (*Engine, error) {
-	e := &Engine{Host: "unix://" + filepath.Join(dir, "docker.sock"), dir: dir, cgroup: "airlock-engine-" + rand.Text()[:8], exited: make(chan struct{})}
-	if err := errors.Join(os.MkdirAll(dir, 0o711), os.Chmod(dir, 0o711)); err != nil {
-		return nil, err
+	e := &Engine{Host: "unix://" + filepath.Join(dir, "docker.sock"), dir: dir, cgroup: "airlock-engine-" + rand.Text()[:8]}
+	err := errors.Join(os.MkdirAll(dir, 0o711), os.Chmod(dir, 0o711))
+	if err == nil {
+		e.Client, err = client.New(client.WithHost(e.Host))
 	}
-	log, err := os.Create(filepath.Join(dir, "log"))
 	if err != nil {
 		return nil, err
 	}
-	defer log.Close()
-	if e.Client, err = client.New(client.WithHost(e.Host)); err != nil {
-		return nil, err
+	e.argv = argv(e)
+	if err := e.Restart(); err != nil {
+		return nil, errors.Join(err, e.Stop())
 	}
-	e.cmd = exec.Command("sh", append([]string{"-c", script, "sh"}, argv(e)...)...)
+	return e, nil
+}
+
+// Restart starts an engine that is not running, over the data that it kept.
+func (e *Engine) Restart() error {
+	log, err := os.Create(filepath.Join(e.dir, "log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	e.cmd, e.exited = exec.Command("sh", append([]string{"-c", script, "sh"}, e.argv...)...), make(chan struct{})
 	e.cmd.Stdout, e.cmd.Stderr = log, log
 	e.cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNET, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
 	started := make(chan error)
@@ -133,13 +144,21 @@ func launch(dir string, argv func(*Engine) []string) (*Engine, error) {
 		_ = e.cmd.Wait()
 	}()
 	if err := <-started; err != nil {
-		return nil, errors.Join(err, os.RemoveAll(dir))
+		return err
 	}
 	if err := e.await(); err != nil {
 		output, _ := os.ReadFile(log.Name())
-		return nil, errors.Join(fmt.Errorf("%w\n%s", err, output), e.Stop())
+		return fmt.Errorf("%w\n%s", err, output)
 	}
-	return e, nil
+	return nil
+}
+
+// Kill ends the engine with its containers, as a power cut would.
+func (e *Engine) Kill() {
+	if e.cmd != nil && e.cmd.Process != nil {
+		_ = e.cmd.Process.Kill()
+		<-e.exited
+	}
 }
 
 func (e *Engine) await() error {
@@ -178,8 +197,7 @@ func (e *Engine) Listen() (listener net.Listener, err error) {
 
 // Stop ends the engine with its containers, and removes all that it kept. It may be called again.
 func (e *Engine) Stop() error {
-	_ = e.cmd.Process.Kill()
-	<-e.exited
+	e.Kill()
 	var cgroups []string
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && strings.Contains(path, cmp.Or(e.sharedCgroup, e.cgroup)) {

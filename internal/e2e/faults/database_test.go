@@ -1,0 +1,70 @@
+//go:build linux
+
+package faults
+
+import (
+	"bytes"
+	"database/sql"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/e2e"
+	"github.com/airlock-run/airlock/internal/testenv"
+)
+
+func TestALockedDatabase(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	withWork(h, "s")
+	db := testenv.Must(sql.Open("sqlite", filepath.Join(h.Dir, "airlock.db")))
+	defer db.Close()
+	holder := testenv.Must(db.Conn(t.Context()))
+	defer holder.Close()
+	testenv.Must(holder.ExecContext(t.Context(), "PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE"))
+
+	testenv.Same(t, "kept", h.Shell("s", "cat work"))
+	refuses(t, h, "rm --force s", "airlock.db is locked", "try again")
+	testenv.Same(t, api.StateParked, e2e.JSON[api.Session](h, "status", "s").State)
+
+	testenv.Must(holder.ExecContext(t.Context(), "ROLLBACK"))
+	wantWork(t, h, "s")
+	h.KillServer()
+	wantWork(t, h, "s")
+}
+
+func TestADamagedDatabase(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	withWork(h, "s")
+	h.OK("checkpoint", "s", "early")
+	h.OK("stop")
+	path := filepath.Join(h.Dir, "airlock.db")
+	backup := testenv.Must(os.ReadFile(path))
+	const page = 4096
+	for name, damaged := range map[string][]byte{
+		"overwritten": bytes.Repeat([]byte("x"), len(backup)),
+		"cut short":   backup[:len(backup)/2],
+		"bad pages":   slices.Concat(backup[:page], bytes.Repeat([]byte("x"), len(backup)-page)),
+		"bad record":  bytes.ReplaceAll(backup, []byte(`{"plan":`), []byte(`{"plan"?`)),
+		"emptied":     {},
+		"deleted":     nil,
+	} {
+		t.Run(name, func(t *testing.T) {
+			testenv.Check(t, os.WriteFile(path, damaged, 0o600))
+			if damaged == nil {
+				testenv.Check(t, os.Remove(path))
+			}
+			refuses(t, h.For(t), "gc", "restore", "backup")
+			h.For(t).Run("stop")
+			if now, _ := os.ReadFile(path); !bytes.Equal(now, damaged) {
+				t.Error("the damaged file was written to")
+			}
+		})
+	}
+	testenv.Check(t, os.WriteFile(path, backup, 0o600))
+	h.OK("rollback", "s", "early")
+	wantWork(t, h, "s")
+}
