@@ -41,7 +41,7 @@ func (p *Provider) startCanary(ctx context.Context) (_ *canary, err error) {
 		err = second.err
 	}
 	if c.witness = second.value; err == nil {
-		for _, address := range c.listener.status.PodIPs {
+		for _, address := range c.listener.started.Status.PodIPs {
 			c.addresses = append(c.addresses, net.JoinHostPort(address.IP, strconv.Itoa(pod.CanaryPort)))
 		}
 		err = p.awaitReach(ctx, c.witness, c, true,
@@ -77,8 +77,11 @@ func (p *Provider) awaitReach(ctx context.Context, from *lobby, c *canary, wante
 	}
 }
 
-// fence returns once a pod has failed to reach a live canary.
+// fence returns once the policies deny a pod everything, and it has failed to reach a live canary.
 func (p *Provider) fence(ctx context.Context, l *lobby) error {
+	if err := p.checkPolicies(ctx, l.started.Labels); err != nil {
+		return err
+	}
 	const tries = 3
 	for range tries {
 		c, err := p.currentCanary().wait(ctx)
@@ -87,7 +90,7 @@ func (p *Provider) fence(ctx context.Context, l *lobby) error {
 		}
 		err = p.awaitReach(ctx, l, c, false,
 			fault.New(fault.Unsupported, "the cluster does not cut sandboxes off from the network: after %s a pod in namespace %s could still reach another, so nothing was run", p.options.PolicyTimeout, p.namespace).
-				Fix("install the Helm chart's NetworkPolicies, remove any that allow these pods more, and use a network plugin that enforces them"))
+				Fix("use a network plugin that enforces NetworkPolicy; if it is only slow, raise kubernetes.policy_timeout"))
 		if err != nil {
 			return err
 		}

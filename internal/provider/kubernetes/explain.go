@@ -148,7 +148,7 @@ func (p *Provider) explainDelay(ctx context.Context, pod *kubeapi.Pod, name stri
 				Fix("set kubernetes.storage_class to a class that can provide one")
 		}
 	}
-	obstacles, _, _ := strings.Cut(scheduled.Message, " preemption:")
+	obstacles, _, _ := strings.Cut(scheduled.Message, ". ") // the rest is about preemption and devices
 	return fault.New(fault.Exhausted, "no node took the sandbox's pod in %s: %s", waited, brief(cmp.Or(obstacles, "the scheduler says nothing of it"))).
 		Fix("ask for less CPU or memory, add nodes, or check kubernetes.node_selector and kubernetes.tolerations")
 }

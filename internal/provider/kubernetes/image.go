@@ -11,7 +11,6 @@ import (
 	"github.com/airlock-run/airlock/internal/guest/pod"
 	"github.com/airlock-run/airlock/internal/imageref"
 	"github.com/airlock-run/airlock/internal/provider"
-	"github.com/airlock-run/airlock/internal/provider/kubernetes/kubeapi"
 	"github.com/airlock-run/airlock/internal/provider/rootfs"
 )
 
@@ -79,7 +78,7 @@ func (p *Provider) inspect(ctx context.Context, ref string) (image, error) {
 	for _, name := range []string{"hosts", "hostname", "resolv.conf"} { // the kubelet covers these
 		delete(etc, name)
 	}
-	id := pinned(ref, mainStatus(&kubeapi.Pod{Status: l.status}).ImageID)
+	id := pinned(ref, mainStatus(&l.started).ImageID)
 	return image{Image: provider.Image{ID: id, Env: slices.DeleteFunc(reply.Env, isInjected), NoRoot: noRoot}, etc: etc, seen: time.Now()}, nil
 }
 

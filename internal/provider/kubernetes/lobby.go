@@ -17,7 +17,7 @@ const answerLimit = 30 * time.Second
 // lobby is a running pod that belongs to no session. Nothing but the guest has run in it.
 type lobby struct {
 	*conn
-	status kubeapi.PodStatus // when it began to run
+	started kubeapi.Pod // as it was when it began to run
 
 	asking sync.Mutex
 }
@@ -45,7 +45,7 @@ func (p *Provider) launch(ctx context.Context, role string, spec kubeapi.PodSpec
 	if err != nil {
 		return nil, err
 	}
-	return &lobby{conn: c, status: running.Status}, nil
+	return &lobby{conn: c, started: running}, nil
 }
 
 // discard deletes a pod or a claim that no session has had. If that fails, the sweep sees it.

@@ -58,6 +58,7 @@ rules:
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]} # a WebSocket takes both
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, list, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
 {{- with .Values.sandboxes.quota }}
 ---
 apiVersion: v1

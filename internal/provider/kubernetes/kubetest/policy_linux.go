@@ -2,26 +2,17 @@ package kubetest
 
 import (
 	"fmt"
-	"maps"
 	"os/exec"
 	"slices"
 
 	"github.com/airlock-run/airlock/internal/provider/kubernetes/kubeapi"
 )
 
-type networkPolicy struct {
-	Spec struct {
-		PodSelector struct{ MatchLabels map[string]string }
-		PolicyTypes []string
-		Egress      []struct{}
-	}
-}
-
 // Enforce stands in for a network plugin in one namespace; elsewhere policies are
 // accepted and ignored. It cuts off the pods that policies leave no egress at all.
 // As with real plugins, a new pod is unfiltered for a moment.
 func (c *Cluster) Enforce(namespace string) {
-	policies := kubeapi.At[networkPolicy](c.Client, "/apis/networking.k8s.io/v1/namespaces/"+namespace+"/networkpolicies")
+	policies := kubeapi.PoliciesIn(c.Client, namespace)
 	c.background.Go(func() {
 		filtered := map[string]bool{}
 		_ = kubeapi.In[kubeapi.Pod](c.Client, namespace, "pods").Watch(c.ctx, kubeapi.Selector{}, func(pod *kubeapi.Pod, gone bool) bool {
@@ -38,11 +29,10 @@ func (c *Cluster) Enforce(namespace string) {
 	})
 }
 
-func isolates(policies []networkPolicy, labels map[string]string) (isolated bool) {
+func isolates(policies []kubeapi.NetworkPolicy, labels map[string]string) (isolated bool) {
 	for _, policy := range policies {
-		wanted := maps.Clone(policy.Spec.PodSelector.MatchLabels)
-		maps.DeleteFunc(wanted, func(key, value string) bool { return labels[key] == value })
-		if len(wanted) > 0 || !slices.Contains(policy.Spec.PolicyTypes, "Egress") {
+		excluded := slices.ContainsFunc(policy.Spec.PodSelector.Terms(), func(t kubeapi.Term) bool { return t.Excludes(labels) })
+		if excluded || !slices.Contains(policy.Spec.PolicyTypes, "Egress") {
 			continue
 		}
 		if len(policy.Spec.Egress) > 0 {
