@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path"
 	"strings"
 
@@ -52,7 +53,14 @@ func copyProgram(target string) error {
 		return err
 	}
 	_, err = io.Copy(to, from)
-	return errors.Join(err, to.Close())
+	if err := errors.Join(err, to.Close()); err != nil {
+		return err
+	}
+	// gVisor runs no such file, and the name of a RuntimeClass does not say what is behind it.
+	if err = exec.Command(target, "version").Run(); errors.Is(err, fs.ErrPermission) {
+		return os.Chmod(target, 0o555)
+	}
+	return err
 }
 
 // seed gives a new volume its directories, and leaves a used one as it is.
