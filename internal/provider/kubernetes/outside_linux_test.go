@@ -1,0 +1,48 @@
+package kubernetes
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/e2e"
+	"github.com/airlock-run/airlock/internal/provider/kubernetes/kubeapi"
+	"github.com/airlock-run/airlock/internal/provider/kubernetes/kubetest"
+	"github.com/airlock-run/airlock/internal/testenv"
+)
+
+// The per-user server, with a kubeconfig, goes through a crash and an eviction.
+func TestAServerOutsideTheCluster(t *testing.T) {
+	n := enforced(t)
+	h := e2e.New(t)
+	h.Configure(fmt.Sprintf("default_provider = 'kubernetes'\ndefault_image = %q\n[kubernetes]\nkubeconfig = %q\nnamespace = %q\nguest_image = %q\nrequest_percent = 1",
+		kubetest.BusyboxImage, n.Kubeconfig, n.name, kubetest.AirlockImage))
+	sessionPods := labelSession + "=" + h.OK("create", "--name", "s", "--empty")
+	command := h.OK("exec", "s", "--detach", "--", "sh", "-c", "echo started; sleep 600")
+	pod := n.pod(sessionPods).Name
+
+	h.KillServer()
+	canaries := labelRole + "=" + roleCanary
+	testenv.Same(t, 2, len(n.pods(canaries)))
+	testenv.Eventually(t, "the pods of no session to end with their server", func() bool { return allFinished(n.pods(canaries)) })
+	following := h.Start("logs", "s", command, "--follow")
+	following.Await("started")
+	h.OK("gc")
+	testenv.Same(t, pod, n.pod("").Name)
+
+	evict := n.Command("kubectl", "create", "--raw", "/api/v1/namespaces/"+n.name+"/pods/"+pod+"/eviction", "--filename=-")
+	evict.Stdin = strings.NewReader(`{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "` + pod + `"}}`)
+	must(t, evict.Run())
+	if result := following.Wait(); result.Code != api.ExitAirlock || !strings.Contains(result.Stderr, "the cluster evicted its pod") {
+		t.Errorf("got %s, want Airlock's own error with the cause", result)
+	}
+
+	h.OK("rm", "--force", "s")
+	testenv.Eventually(t, "the claim to go", func() bool { return n.kubectl("get", "persistentvolumeclaims", "--output=name") == "" })
+}
+
+func allFinished(pods []kubeapi.Pod) bool {
+	return !slices.ContainsFunc(pods, func(pod kubeapi.Pod) bool { return !finished(&pod) })
+}
