@@ -30,6 +30,7 @@ type Config struct {
 	Pool       Pool                      `toml:"pool"`
 	Retention  Retention                 `toml:"retention"`
 	ImageStore ImageStore                `toml:"image_store"`
+	Native     Native                    `toml:"native"`
 	Docker     Docker                    `toml:"docker"`
 	Kubernetes Kubernetes                `toml:"kubernetes"`
 	Network    Network                   `toml:"network"`

@@ -9,6 +9,11 @@ type ImageStore struct {
 	PlainHTTP []string `toml:"plain_http" doc:"Registries, as HOST[:PORT], that may be reached without TLS. Loopback always may."`
 }
 
+// Native configures the provider native.
+type Native struct {
+	Cgroup string `toml:"cgroup" env:"AIRLOCK_NATIVE_CGROUP" doc:"On cgroup v2, the directory of a delegated cgroup that only sandboxes use. Unset, they go below the server's own."`
+}
+
 // Docker configures the provider docker.
 type Docker struct {
 	Host    string `toml:"host" env:"AIRLOCK_DOCKER_HOST" doc:"The engine's address: unix://, tcp:// or ssh://. Unset, it is the one that the docker command uses, or else Podman's socket."`
