@@ -14,6 +14,7 @@ type Changes struct {
 	Changes      []Change `json:"changes" doc:"Each directory comes before what is in it."`
 	SetupChanged []string `json:"setup_changed,omitempty" doc:"Copied-in files that setup changed. Changes start from what setup left."`
 	SetupMade    []string `json:"setup_made,omitempty" doc:"Those of the changed files that were not copied in, since setup made them."`
+	LeftOut      []string `json:"left_out,omitempty" doc:"The first of what no change can hold, such as sockets, each with its reason."`
 }
 
 // Change is one path that was added, removed or changed.

@@ -90,7 +90,7 @@ func (a *app) applyChanges(ctx context.Context, c *client.Client, job applicatio
 	if err != nil {
 		return err
 	}
-	a.noticeSetupChanges(listed) // it may explain a conflict
+	a.noticeOmissions(listed) // it may explain a conflict
 	addWhatSetupMade(changes, listed.SetupMade, job.target)
 	fetch := func(hashes []tree.Hash, store func(tree.Hash, io.Reader) error) error {
 		return c.Contents(ctx, id, hashes, store)

@@ -135,7 +135,10 @@ func (a *app) noticeSkipped(skipped []tree.Skipped) {
 	}
 }
 
-func (a *app) noticeSetupChanges(changes api.Changes) {
+func (a *app) noticeOmissions(changes api.Changes) {
+	if len(changes.LeftOut) > 0 {
+		a.notice("the changes leave out %s", summarizePaths(changes.LeftOut))
+	}
 	if len(changes.SetupChanged) > 0 {
 		a.notice("setup changed %s; that is not part of the session's changes", summarizePaths(changes.SetupChanged))
 	}

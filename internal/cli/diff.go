@@ -49,7 +49,7 @@ SESSION may be left out when just one session of this directory has changes.`,
 		if *asJSON {
 			return printJSON(a.stdout, changes)
 		}
-		a.noticeSetupChanges(changes)
+		a.noticeOmissions(changes)
 		if len(changes.Changes) == 0 {
 			return nil
 		}

@@ -126,7 +126,7 @@ func listChanges(c *call, in *changesInput) (api.Changes, error) {
 			list[i].Added, list[i].Deleted, list[i].Binary = stat.Added, stat.Deleted, stat.Binary
 		}
 	}
-	return api.Changes{Tree: changes.Tree, Changes: list, SetupChanged: changes.SetupChanged, SetupMade: changes.SetupMade}, nil
+	return api.Changes{Tree: changes.Tree, Changes: list, SetupChanged: changes.SetupChanged, SetupMade: changes.SetupMade, LeftOut: changes.LeftOut}, nil
 }
 
 func sendPatch(c *call, in *ChosenChanges) error {

@@ -15,6 +15,7 @@ type Changes struct {
 	Tree         string // the state that they lead to
 	List         []tree.Change
 	SetupChanged []string
+	LeftOut      []string
 	SetupMade    []string
 	Library      *workspace.Library // has the content of both sides
 }
@@ -45,7 +46,7 @@ func (s *Session) ChangesAt(id string, paths []string) (c Changes, err error) {
 		return c, err
 	}
 	_, rec := s.view()
-	c.Tree = id
+	c.Tree, c.LeftOut = id, rec.Files.LeftOut
 	if c.List, err = c.Library.Changes(rec.Files.Baseline, c.Tree); err != nil {
 		return c, err
 	}

@@ -18,12 +18,15 @@ import (
 // transferLimit bounds a restore or a capture, which a stalled guest could make endless.
 const transferLimit = 30 * time.Minute
 
+const maxLeftOut = 10
+
 // files is what is known of a session's files.
 type files struct {
-	Stale   bool  `json:"stale,omitempty"`   // a sandbox has run since they were examined
-	Written bool  `json:"written,omitempty"` // the agent phase wrote to the workspace
-	Changed bool  `json:"changed,omitempty"` // there are unapplied changes
-	Bytes   int64 `json:"bytes,omitempty"`
+	Stale   bool     `json:"stale,omitempty"`   // a sandbox has run since they were examined
+	Written bool     `json:"written,omitempty"` // the agent phase wrote to the workspace
+	Changed bool     `json:"changed,omitempty"` // there are unapplied changes
+	Bytes   int64    `json:"bytes,omitempty"`
+	LeftOut []string `json:"left_out,omitempty"` // the first of what Latest cannot hold
 
 	Baseline  workspace.Baseline `json:"baseline,omitzero"`
 	StartHome string             `json:"start_home,omitempty"` // the home that goes with Baseline.Start
@@ -117,6 +120,7 @@ func (s *Session) examine(ctx context.Context, b *box) error {
 	s.update(func() {
 		f := &s.rec.Files
 		f.Latest, f.Changed, f.Bytes = got.Workspace, len(changes) > 0, got.Bytes
+		f.LeftOut = describeSkipped(got.Skipped[:min(len(got.Skipped), maxLeftOut)])
 		f.Written = got.Written || f.Changed || len(f.Checkpoints) > 0
 	})
 	return nil

@@ -64,10 +64,8 @@ type restorer struct {
 	files Manifest
 	todo  []bool // by place in files: a file to write, or a directory whose mode and time to set
 
-	owner owner
-	// A write through a mapping leaves no trace in the times of a file on tmpfs.
-	stampsHold bool
-	dirStamps  bool
+	owner                 owner
+	fileStamps, dirStamps bool // whether they show every change
 }
 
 func (r *restorer) resetRoot(d dir) error {
@@ -77,8 +75,7 @@ func (r *restorer) resetRoot(d dir) error {
 	}
 	r.owner = ownerFor(s)
 	_, r.dirStamps = d.stampsDirs()
-	var filesystem unix.Statfs_t
-	r.stampsHold = unix.Fstatfs(int(d), &filesystem) == nil && filesystem.Type != unix.TMPFS_MAGIC
+	r.fileStamps = d.stampsFiles()
 	if int(s.uid) != os.Geteuid() && !r.owner.other {
 		return nil // the provider's, so no workload has changed it either
 	}
@@ -222,7 +219,7 @@ func (r *restorer) keep(d dir, name string, i int, s status) bool {
 		return err == nil && target == e.Target && s.links == 1
 	case File:
 		now := s.entry(e.Path)
-		return r.stampsHold && e.Untouched(&now) || s.mode == e.Mode && s.size == e.Size && s.links == 1 && r.verify(d, name, e)
+		return r.fileStamps && e.Untouched(&now) || s.mode == e.Mode && s.size == e.Size && s.links == 1 && r.verify(d, name, e)
 	}
 	return false
 }

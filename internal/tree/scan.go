@@ -23,7 +23,7 @@ type ScanOptions struct {
 	Skip func(path string, kind Kind) bool
 	// IgnoreFiles names files, such as .gitignore, whose rules apply from their directory down.
 	IgnoreFiles []string
-	// ListOnly reads no file: those that Earlier does not vouch for are Unread.
+	// ListOnly hashes no new content: files that Earlier does not vouch for are Unread.
 	ListOnly bool
 	// Force changes, for a moment, the mode of what its owner may not read.
 	// What is still unreadable is then an error.
@@ -51,6 +51,7 @@ func Scan(ctx context.Context, root string, options ScanOptions) (Manifest, []Sk
 		}
 	}
 	s.device, s.dirStamps = d.stampsDirs()
+	s.fileStamps = d.stampsFiles()
 	top, _ := s.scanDir(d, "", options.Earlier, false)
 	if err := context.Cause(s.ctx); err != nil {
 		return nil, nil, err
@@ -64,8 +65,9 @@ type scanner struct {
 	walk
 	started int64
 	// Only on this device, and only if dirStamps, do directories get stamps.
-	device    uint64
-	dirStamps bool
+	device     uint64
+	dirStamps  bool
+	fileStamps bool // they show every change
 
 	listed map[string][]string
 	ignore Ignore
@@ -198,9 +200,10 @@ func (s *scanner) examine(d dir, parent, name string, before *Entry, n *node) (s
 		if st.links > 1 {
 			n.shared = inode{st.device, st.stamp.Inode}
 		}
-		if before != nil && before.Untouched(&n.Entry) {
+		switch untouched := before != nil && before.Untouched(&n.Entry); {
+		case untouched && (s.fileStamps || s.ListOnly && stillHolds(d, name, before)):
 			n.Hash = before.Hash
-		} else if s.racy(n.Stamp) {
+		case !untouched && s.racy(n.Stamp):
 			n.Stamp = Stamp{}
 		}
 		if !s.ListOnly && s.bytes.Add(min(n.Size, MaxBytes+1)) > MaxBytes {
@@ -209,6 +212,19 @@ func (s *scanner) examine(d dir, parent, name string, before *Entry, n *node) (s
 		}
 	}
 	return st, true
+}
+
+func stillHolds(d dir, name string, before *Entry) bool {
+	if before.Unread() {
+		return false
+	}
+	f, err := d.openFile(name)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	hash, _, err := hashOf(f)
+	return err == nil && hash == before.Hash
 }
 
 // racy reports whether a file changed so lately that the filesystem's clock may

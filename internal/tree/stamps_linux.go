@@ -16,3 +16,9 @@ func (d dir) stampsDirs() (device uint64, known bool) {
 	}
 	return 0, false
 }
+
+// stampsFiles is false on tmpfs, where a write through a mapping leaves no trace in a file's times.
+func (d dir) stampsFiles() bool {
+	var filesystem unix.Statfs_t
+	return unix.Fstatfs(int(d), &filesystem) == nil && filesystem.Type != unix.TMPFS_MAGIC
+}

@@ -174,6 +174,10 @@ func TestNamesCannotHideBehindADirectorysTime(t *testing.T) {
 
 func TestRestoreDoesNotBelieveACapture(t *testing.T) {
 	f := newFixture(t)
+	var filesystem unix.Statfs_t
+	if testenv.Check(t, unix.Statfs(f.workdir, &filesystem)); filesystem.Type == unix.TMPFS_MAGIC {
+		t.Skip("no stamp is believed on tmpfs")
+	}
 	id := store(t, f.lib, map[string]string{"setup.sh": "honest"})
 	f.reset(Snapshot{Workspace: id})
 	treetest.Overwrite(t, f.at("setup.sh"))
@@ -187,6 +191,42 @@ func TestRestoreDoesNotBelieveACapture(t *testing.T) {
 
 	f.reset(Snapshot{Workspace: id})
 	testenv.Same(t, "honest", string(testenv.Must(os.ReadFile(f.at("setup.sh")))))
+}
+
+func TestAWriteThroughAMappingIsSeenOnTmpfs(t *testing.T) {
+	inMemory := func() string {
+		dir, err := os.MkdirTemp("/dev/shm", "airlock-test-")
+		if err != nil {
+			testenv.Missing(t, "a tmpfs: %v", err)
+		}
+		t.Cleanup(func() { testenv.Check(t, os.RemoveAll(dir)) })
+		return dir
+	}
+	increment := func(path string) {
+		file := testenv.Must(os.OpenFile(path, os.O_RDWR, 0))
+		defer file.Close()
+		mapped := testenv.Must(unix.Mmap(int(file.Fd()), 0, 1, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
+		testenv.Same(t, "1", string(mapped)) // after a read, the write causes no fault
+		mapped[0]++
+		testenv.Check(t, unix.Munmap(mapped))
+	}
+	f, project := newFixture(t), inMemory()
+	f.workdir = inMemory()
+	treetest.Write(t, project, map[string]string{"mapped": "1", "still": "1"})
+	id, _ := upload(t, f.lib, project, "")
+	f.reset(Snapshot{Workspace: id})
+	increment(f.at("mapped"))
+	testenv.Same(t, []string{"mapped"}, f.changed(Baseline{Start: id}))
+
+	scan := func(earlier tree.Manifest) tree.Manifest {
+		files, _, err := tree.Scan(t.Context(), project, tree.ScanOptions{Earlier: earlier})
+		testenv.Check(t, err)
+		return files
+	}
+	testenv.Eventually(t, "a stamp", func() bool { return scan(nil)[0].Stamp != tree.Stamp{} })
+	earlier := scan(nil)
+	increment(filepath.Join(project, "mapped"))
+	testenv.Same(t, tree.Sum([]byte("2")), scan(earlier)[0].Hash)
 }
 
 func TestUnreadableFilesAreCaptured(t *testing.T) {

@@ -120,6 +120,12 @@ func TestOutputSparesWhatTheUserEdited(t *testing.T) {
 	u.equal(u.sh(`cat private; stat -c %a private`), "2\n600")
 }
 
+func TestADiffNamesWhatItCannotHold(t *testing.T) {
+	u := newUser(t)
+	u.run(`touch a; mkdir -p ` + strings.Repeat("d/", 300))
+	u.Fails(0, []string{"diff"}, "leave out /workspace/d/d/", "too deep")
+}
+
 func TestALockfileThatSetupMadeIsAdded(t *testing.T) {
 	u := newUser(t)
 	u.sh(`echo 1 >manifest`)

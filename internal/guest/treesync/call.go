@@ -89,7 +89,7 @@ type Receiver interface {
 // Capture lists a directory and reads the files that to chooses. It returns the next index.
 func Capture(ctx context.Context, conn *wire.Conn, dir Dir, index tree.Manifest, to Receiver) (listing tree.Manifest, skipped []tree.Skipped, err error) {
 	err = call(ctx, conn, capture, dir, func(x exchange, _ io.Writer) (err error) {
-		tree.WriteDelta(x.out, tree.Delta(index), tree.Times|tree.Stamps)
+		tree.WriteDelta(x.out, tree.Delta(index), tree.Hashes|tree.Times|tree.Stamps)
 		if err := x.out.Flush(); err != nil {
 			return err
 		}
@@ -115,15 +115,19 @@ func Capture(ctx context.Context, conn *wire.Conn, dir Dir, index tree.Manifest,
 		if err := x.writePlaces(wanted); err != nil {
 			return err
 		}
+		if len(delta) == 0 && len(wanted) > 0 {
+			listing = slices.Clone(listing) // it is still the caller's index
+		}
 		listing, err = x.receiveAll(listing, wanted, to)
 		return err
 	})
 	return listing, skipped, err
 }
 
+// receiveAll writes to listing.
 func (x exchange) receiveAll(listing tree.Manifest, wanted []int, to Receiver) (tree.Manifest, error) {
-	read := make(tree.Delta, len(wanted))
-	for n, i := range wanted {
+	var gone tree.Delta
+	for _, i := range wanted {
 		hash, size, err := to.Put(tree.ReadContent(x.in))
 		if err != nil {
 			return nil, err
@@ -135,11 +139,14 @@ func (x exchange) receiveAll(listing tree.Manifest, wanted []int, to Receiver) (
 		if err != nil {
 			return nil, err
 		}
-		read[n] = tree.Entry{Path: listing[i].Path}
 		if outcome == fileSent {
-			read[n] = listing[i]
-			read[n].Hash, read[n].Size = hash, size
+			listing[i].Hash, listing[i].Size = hash, size
+		} else {
+			gone = append(gone, tree.Entry{Path: listing[i].Path})
 		}
 	}
-	return listing.Apply(read)
+	if gone == nil && len(wanted) > 0 {
+		return listing, listing.Validate() // for the bytes in all
+	}
+	return listing.Apply(gone)
 }
