@@ -17,6 +17,7 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/e2e"
+	"github.com/airlock-run/airlock/internal/provider/trash"
 	"github.com/airlock-run/airlock/internal/testenv"
 )
 
@@ -28,6 +29,7 @@ type footprint struct {
 
 	DatabaseKiB, ContentKiB int
 	VolumeFiles, OtherFiles int
+	Discarded               int // still to be deleted when the work ended
 }
 
 // atRest measures a server once it has no client, and requires that it has no session, process, mount or cgroup.
@@ -35,11 +37,16 @@ func atRest(t *testing.T, h *e2e.Home, server *e2e.Server, workers []*worker) (f
 	for _, w := range workers {
 		w.c.Close()
 	}
+	discarded := func() int { return len(testenv.Must(os.ReadDir(filepath.Join(h.Dir, "native", "trash")))) }
+	if f.Discarded = discarded(); f.Discarded > trash.MaxBacklog+clients {
+		t.Errorf("the server has outrun its trash, which holds %d things", f.Discarded)
+	}
 	h.OK("gc")
 	testenv.Same(t, nil, e2e.JSON[[]api.Session](h, "ls", "--all"))
-	testenv.Eventually(t, "the sandboxes to be gone, and the trash to be emptied", func() bool {
-		return len(h.Leaks()) == 0 && len(testenv.Must(os.ReadDir(filepath.Join(h.Dir, "native", "trash")))) == 0
-	})
+	testenv.Eventually(t, "processes, mounts and cgroups to be gone", func() bool { return len(h.Leaks()) == 0 })
+	for left := discarded(); left > 0; left = discarded() {
+		testenv.Eventually(t, "the trash to shrink", func() bool { return discarded() < left })
+	}
 
 	// Each scrape makes garbage, so scraping leads to collections, and the heap is smallest just after one.
 	metric := scrape(server)

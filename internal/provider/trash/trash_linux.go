@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,12 +22,15 @@ const (
 	patience = 3 * time.Second
 	// delay keeps deletion from competing with the request that caused it.
 	delay = 200 * time.Millisecond
+	// MaxBacklog is how many things may wait. Past it, Put deletes its own, so a busy server cannot outrun its bin.
+	MaxBacklog = 1000
 )
 
 // Bin is a directory whose contents are being deleted.
 type Bin struct {
 	dir     string
 	filled  chan struct{}
+	backlog atomic.Int64
 	closing context.Context
 	close   context.CancelFunc
 	abandon context.CancelFunc
@@ -46,14 +50,20 @@ func Open(dir string) *Bin {
 // Put makes path disappear at once. It must be on the bin's filesystem, and no
 // process may still write below it. A missing path is not an error.
 func (b *Bin) Put(path string) error {
-	err := os.Rename(path, b.newName())
+	name := b.newName()
+	err := os.Rename(path, name)
 	if errors.Is(err, fs.ErrPermission) && os.Chmod(path, 0o700) == nil { // moving a directory writes to it
-		err = os.Rename(path, b.newName())
+		err = os.Rename(path, name)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		if _, missing := os.Lstat(path); missing != nil {
 			return nil
 		}
+	}
+	if b.backlog.Load() < MaxBacklog {
+		b.backlog.Add(1)
+	} else if err == nil {
+		b.remove(b.closing, unix.AT_FDCWD, name, 0)
 	}
 	b.wake()
 	return err
@@ -87,7 +97,10 @@ func (b *Bin) run(ctx context.Context) {
 		case <-b.closing.Done():
 			last = true
 		}
-		for b.empty(ctx, unix.AT_FDCWD, b.dir, 0) {
+		for progress := true; progress; {
+			waiting := b.backlog.Load()
+			progress = b.empty(ctx, unix.AT_FDCWD, b.dir, 0)
+			b.backlog.Add(-waiting)
 		}
 	}
 }
