@@ -29,6 +29,9 @@ func (p *Planner) Plan(caller Caller, request api.CreateRequest) (Order, error) 
 	if err != nil {
 		return Order{}, err
 	}
+	if err := checkLists(request); err != nil {
+		return Order{}, err
+	}
 	if request, err = withCredentialRules(profile, request); err != nil {
 		return Order{}, err
 	}

@@ -30,14 +30,19 @@ const (
 // reservedDirs cannot hold a workspace.
 var reservedDirs = []string{"/proc", "/sys", "/dev", "/tmp", "/var/tmp", "/run", api.HomeDir}
 
+// checkLists comes before all else, since planning compares one list's items with another's.
+func checkLists(r api.CreateRequest) error {
+	if n := max(len(r.Mounts), len(r.Path), len(r.Hosts), len(r.Credentials), len(r.Models), len(r.Agent.Allow), len(r.Agent.Deny),
+		len(r.Setup.Allow), len(r.Setup.Inputs), len(r.Setup.Secrets)); n > maxListLength {
+		return fault.New(fault.TooLarge, "a list of %d items is over the limit of %d", n, maxListLength).Fix("use fewer, wider items")
+	}
+	return nil
+}
+
 func (o *Order) validate() error {
 	plan := &o.Plan
 	if plan.Tree != "" && plan.Repo != "" {
 		return invalid("a session starts from a directory or from a repository, not both").Fix("leave one out")
-	}
-	if n := max(len(plan.Mounts), len(plan.Path), len(plan.Hosts), len(plan.Deny), len(plan.Setup.Allow),
-		len(plan.Setup.Inputs), len(plan.Agent.Allow)); n > maxListLength {
-		return fault.New(fault.TooLarge, "a list of %d items is over the limit of %d", n, maxListLength).Fix("use fewer, wider items")
 	}
 	if size := textSize(o.Labels) + len(plan.Project) + len(plan.Repo); size > maxLabelText {
 		return fault.New(fault.TooLarge, "labels of %d bytes are over the limit of %d", size, maxLabelText).Fix("keep large data in a file")

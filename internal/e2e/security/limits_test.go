@@ -119,6 +119,7 @@ func TestTheServerRefusesWhatIsPastALimit(t *testing.T) {
 		{"values in an MCP message", "POST /mcp", text(list(`{"":0}`, 2<<20)), "values"},
 		{"values in an E2B request", "POST /sandboxes", text(`{"network":{"allowOut":`, list(`""`, 5<<20), `}}`), "values"},
 		{"a list", create, text(`{"path":`, list(`"/bin"`, 1001), `}`), "1000"},
+		{"credentials", create, text(`{"credentials":`, list(`{"name":"KEY","host":"a.test","value":"123456"}`, 1001), `}`), "1000"},
 		{"setup commands", create, text(`{"setup":{"commands":`, list(`"true"`, 101), `}}`), "100"},
 		{"setup's text", create, text(`{"setup":{"commands":["`, xs(24<<10+1), `"]}}`), "24576"},
 		{"variables", create, text(`{"env":`, object(17, xs(64<<10)), `}`), "1048576"},
