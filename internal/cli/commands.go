@@ -23,6 +23,7 @@ func (a *app) commandGroups() []commandGroup {
 		}},
 		{"Lifecycle", []func() *cobra.Command{
 			a.lsCommand,
+			a.consoleCommand,
 			a.statusCommand,
 			a.eventsCommand,
 			a.egressCommand,

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/airlock-run/airlock/internal/config"
+	"github.com/airlock-run/airlock/internal/console"
 	"github.com/airlock-run/airlock/internal/daemon"
 	"github.com/airlock-run/airlock/internal/e2bapi"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -68,9 +69,12 @@ func Run(ctx context.Context, options Options) (err error) {
 	calls, cancelCalls := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancelCalls(nil)
 	failed := make(chan error, 2)
-	servers := []*http.Server{s.serveOn(context.WithValue(calls, privateKey{}, true), private, s.mux, failed)}
+	web := &console.Console{Service: s.service, Host: doorHost{s}}
+	servers := []*http.Server{s.serveOn(context.WithValue(calls, privateKey{}, true), private, web.Private(s.mux), failed)}
 	if public != nil {
-		servers = append(servers, s.serveOn(calls, public, e2bapi.New(s.service, s.tokens, e2bHost{s}).Before(s.mux), failed))
+		// The E2B door comes first, so that a sandbox's host name never reaches the console.
+		doors := e2bapi.New(s.service, s.tokens, doorHost{s}).Before(web.Public(s.tokens, s.mux))
+		servers = append(servers, s.serveOn(calls, public, doors, failed))
 	}
 	defer s.drain(servers, cancelCalls)
 	if err := options.Claim.Publish(); err != nil {

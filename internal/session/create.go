@@ -75,6 +75,7 @@ func (m *Manager) create(ctx context.Context, owner string, order plan.Order, op
 		return earlier, err
 	}
 	defer s.reportTo(options.Progress)()
+	defer s.locals.Delete((*setupTail)(nil))
 
 	s.emit(api.EventCreated, "")
 	err = build(ctx, s)

@@ -54,6 +54,11 @@ func (g *Guest) Attach(ctx context.Context, id string, offset int64, follow bool
 	return openOutput(ctx, g, wire.Attach, wire.Attachment{ID: id, Offset: offset, Follow: follow}, follow)
 }
 
+// Peek reads what a command has written from offset on. The guest keeps it as if nobody had.
+func (g *Guest) Peek(ctx context.Context, id string, offset int64) (*Output, error) {
+	return openOutput(ctx, g, wire.Attach, wire.Attachment{ID: id, Offset: offset, Peek: true}, false)
+}
+
 // Input copies r to a command's standard input, and returns early, without an
 // error, if the command stops reading. On a terminal, closeAfter types Ctrl-D.
 func (g *Guest) Input(ctx context.Context, id string, r io.Reader, closeAfter bool) error {

@@ -20,7 +20,7 @@ func (t *Table) Register(routes wire.Routes) {
 	wire.Run.HandleStream(routes, func(ctx context.Context, command api.Command, accept func(api.Process) *wire.Stream) error {
 		p, output, err := t.start(command, true)
 		if err == nil {
-			p.stream(ctx, output, accept)
+			p.stream(ctx, output, false, accept)
 		}
 		return err
 	})
@@ -70,18 +70,20 @@ func (t *Table) attach(ctx context.Context, request wire.Attachment, accept func
 		return fault.New(fault.Invalid, "the offset %d is negative", request.Offset).Fix("use 0 to read from the start")
 	}
 	return t.with(request.ID, func(p *process) error {
-		p.stream(ctx, p.log.attach(request.Offset, request.Follow), accept)
+		p.stream(ctx, p.log.attach(request.Offset, request.Follow), request.Peek, accept)
 		return nil
 	})
 }
 
-func (p *process) stream(ctx context.Context, output *reader, accept func(api.Process) *wire.Stream) {
+func (p *process) stream(ctx context.Context, output *reader, peek bool, accept func(api.Process) *wire.Stream) {
 	info := p.describe()
 	info.Offset = output.offset
 	stream := accept(info)
-	if output.copyTo(ctx, stream.WriteFrame) {
+	switch finished := output.copyTo(ctx, stream.WriteFrame); {
+	case peek:
+	case finished:
 		p.delivered.Store(true)
-	} else if !output.early {
+	case !output.early:
 		output.keepPlace(stream.Peer().Done())
 		return
 	}

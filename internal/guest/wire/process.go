@@ -59,6 +59,7 @@ type Attachment struct {
 	ID     string `json:"id"`
 	Offset int64  `json:"offset,omitempty"`
 	Follow bool   `json:"follow,omitempty"`
+	Peek   bool   `json:"peek,omitempty"` // the output does not count as read, and so is kept as long as before
 }
 
 // Feed announces bytes for a command's standard input.

@@ -8,10 +8,10 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 )
 
-// e2bHost gives the E2B door the limits, the metrics and the audit log of every other route.
-type e2bHost struct{ *Server }
+// doorHost gives the E2B door and the console the limits, the metrics and the audit log of every other route.
+type doorHost struct{ *Server }
 
-func (s e2bHost) Enter(user string, long bool, cancel context.CancelCauseFunc) (leave func(), err error) {
+func (s doorHost) Enter(user string, long bool, cancel context.CancelCauseFunc) (leave func(), err error) {
 	done, err := s.limits.admit(user)
 	if err != nil {
 		return nil, later{err}
@@ -27,9 +27,9 @@ func (s e2bHost) Enter(user string, long bool, cancel context.CancelCauseFunc) (
 	return func() { finish(); s.traffic.leave(); done() }, nil
 }
 
-func (e2bHost) Status(kind fault.Kind) int { return statusOf(kind) }
+func (doorHost) Status(kind fault.Kind) int { return statusOf(kind) }
 
-func (s e2bHost) Record(entry api.AuditEntry, audited bool, took time.Duration, err error) {
+func (s doorHost) Record(entry api.AuditEntry, audited bool, took time.Duration, err error) {
 	entry.Outcome = outcome(err)
 	s.metrics.observeCall(entry.Action, entry.Outcome, took)
 	if entry.Outcome == string(fault.Internal) {
