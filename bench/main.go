@@ -31,6 +31,7 @@ var measures = []measure{
 	{"cache", measureCache},
 	{"growth", measureGrowth},
 	{"turns", measureTurns},
+	{"console", measureConsole},
 	{"e2b", measureE2B},
 	{"image", measureImage},
 	{"docker", measureDockerProvider},

@@ -171,13 +171,14 @@ async function post(url, body, form) {
   (alert ?? byId("toast")).textContent = "";
   if (form) form.ariaBusy = "true";
   try {
+    const from = location.href;
     let destination;
     for await (const message of messages(await request(url, { method: "POST", body }))) {
       if (message.proof !== undefined) localStorage.setItem(proofKey, message.proof);
       if (status) status.textContent = message.status ?? "";
       destination = message.location;
     }
-    if (form && !form.isConnected) return; // the reader has moved on
+    if (location.href !== from) return; // the reader has moved on
     form?.reset();
     if (destination) go(destination);
     else watch();
