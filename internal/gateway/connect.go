@@ -108,7 +108,7 @@ func readProxyTarget(in *bufio.Reader) (method, host string, port uint16, err er
 // serve finds out what the client speaks, and holds it to the name that was allowed.
 func (f *flow) serve(c client, upstream net.Conn) error {
 	if upstream == nil || c.proxied {
-		f.serveHTTP(&prefixedConn{Conn: c, in: c.in}, upstream, httpTerms{oneRequest: c.proxied})
+		f.serveHTTP(&prefixedConn{Conn: c, in: c.in}, upstream, httpTerms{plain: c.Stream, oneRequest: c.proxied})
 		return nil
 	}
 	spoken := opaque
@@ -118,7 +118,7 @@ func (f *flow) serve(c client, upstream net.Conn) error {
 	}
 	switch {
 	case spoken == plainHTTP:
-		f.serveHTTP(&prefixedConn{Conn: c, in: c.in}, upstream, httpTerms{})
+		f.serveHTTP(&prefixedConn{Conn: c, in: c.in}, upstream, httpTerms{plain: c.Stream})
 		return nil
 	case spoken == tlsHello:
 		return f.serveTLS(c, upstream)

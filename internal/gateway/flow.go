@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/airlock-run/airlock/api"
@@ -250,10 +251,25 @@ func (f *flow) own(conn net.Conn) error {
 // ownedConn tells its flow when it is closed.
 type ownedConn struct {
 	net.Conn
-	closed func()
+	closed     func()
+	handedOver atomic.Bool // its user can no longer read or close it
 }
 
-func (c ownedConn) Close() error {
+func (c *ownedConn) Read(p []byte) (int, error) {
+	if c.handedOver.Load() {
+		return 0, errHandedOver
+	}
+	return c.Conn.Read(p)
+}
+
+func (c *ownedConn) Close() error {
+	if c.handedOver.Load() {
+		return nil
+	}
+	return c.closeAnyway()
+}
+
+func (c *ownedConn) closeAnyway() error {
 	defer c.closed()
 	return c.Conn.Close()
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/guest/wire"
 )
 
 // halfCloseGrace is how long a request goes on after its client has stopped sending,
@@ -25,8 +26,9 @@ const halfCloseGrace = 30 * time.Second
 var quiet = log.New(io.Discard, "", 0)
 
 type httpTerms struct {
-	secure     bool // the client spoke TLS, so the gateway does too
-	oneRequest bool // the next one might be for another host
+	plain      *wire.Stream // the client's, unless secure
+	secure     bool         // the client spoke TLS, so the gateway does too
+	oneRequest bool         // the next one might be for another host
 }
 
 // exchange serves the requests on one connection.
@@ -109,14 +111,18 @@ func (x *exchange) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
+	var large handover
 	proxy := &httputil.ReverseProxy{
 		Rewrite: x.rewrite, Transport: x.http1, FlushInterval: -1, BufferPool: &copyBuffers, ErrorLog: quiet,
 		ModifyResponse: func(response *http.Response) error {
 			x.noteRedirect(response)
-			if len(credentials) == 0 {
-				return nil
+			if len(credentials) > 0 {
+				return MaskResponse(response, rules.replyMasker())
 			}
-			return MaskResponse(response, rules.replyMasker())
+			if !x.secure && r.ProtoMajor == 1 {
+				large.consider(w, response)
+			}
+			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
 			if r.Context().Err() == nil {
@@ -142,7 +148,9 @@ func (x *exchange) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	defer context.AfterFunc(x.ctx, cancel)()
 	defer context.AfterFunc(r.Context(), func() { time.AfterFunc(halfCloseGrace, cancel) })()
-	proxy.ServeHTTP(w, r.WithContext(ctx))
+	if proxy.ServeHTTP(w, r.WithContext(large.watch(ctx))); large.body != nil {
+		large.finish(ctx, w, x.plain)
+	}
 }
 
 func (x *exchange) check(rules *rules, r *http.Request) *refusal {

@@ -117,7 +117,7 @@ func (s *service) listen(addr netip.AddrPort) error {
 	if s.listeners[addr] != nil {
 		return nil
 	}
-	config := net.ListenConfig{KeepAlive: -1}
+	config := net.ListenConfig{KeepAlive: -1, Control: withoutPacing}
 	config.SetMultipathTCP(false) // an MPTCP socket does not know its original destination
 	opened, err := config.Listen(context.Background(), "tcp4", addr.String())
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -133,4 +134,11 @@ func originalDestination(conn *net.TCPConn) (destination netip.AddrPort, err err
 	}
 	sockaddr := result.Multiaddr
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte(sockaddr[4:])), binary.BigEndian.Uint16(sockaddr[2:])), nil
+}
+
+// withoutPacing spares a listener's connections the timer for each packet that BBR, a common default, sets even on the loopback.
+func withoutPacing(_, _ string, conn syscall.RawConn) error {
+	return conn.Control(func(fd uintptr) {
+		_ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // only speed is at stake
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"syscall"
 )
 
 // Redirecting reports whether connections are redirected to the guest, which takes Linux.
@@ -14,3 +15,5 @@ func Redirecting() bool { return false }
 func originalDestination(*net.TCPConn) (netip.AddrPort, error) {
 	return netip.AddrPort{}, errors.ErrUnsupported
 }
+
+func withoutPacing(string, string, syscall.RawConn) error { return nil }

@@ -159,12 +159,15 @@ func (c *Conn) send(kind packetType, id uint32, count int, data []byte) {
 	if c.queue == nil {
 		c.queue = queues.Get().(*[]byte)
 	}
-	header := binary.BigEndian.AppendUint32(append(*c.queue, byte(kind)), id)
-	*c.queue = append(binary.BigEndian.AppendUint32(header, uint32(count)), data...)
+	*c.queue = append(appendHeader(*c.queue, kind, id, count), data...)
 	if !c.flushing {
 		c.flushing = true
 		go c.flush()
 	}
+}
+
+func appendHeader(to []byte, kind packetType, id uint32, count int) []byte {
+	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(append(to, byte(kind)), id), uint32(count))
 }
 
 func (c *Conn) queued() int {
@@ -210,7 +213,7 @@ func (c *Conn) receive() error {
 		case count > bulkWindow:
 			err = violation("a count of %d", count)
 		case kind == packetData:
-			err = c.receiveData(in, id, int(count))
+			err = c.receiveData(in, id, c.receivePiped(in, id, int(count)))
 		default:
 			err = c.control(kind, id, int(count))
 		}

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"io"
+	"math"
 	"net"
 )
 
@@ -11,7 +12,7 @@ import (
 func (s *Stream) Relay(conn net.Conn, inbound io.Reader) {
 	sent := false // guarded by s.conn.mu
 	go func() {
-		switch readErr, writeErr := pump(s, conn); {
+		switch readErr, writeErr := s.SendFrom(conn, math.MaxInt64); {
 		case readErr != nil:
 			s.Abort()
 		case writeErr == nil:
@@ -23,7 +24,12 @@ func (s *Stream) Relay(conn net.Conn, inbound io.Reader) {
 		s.changed.Broadcast()
 	}()
 
-	readErr, writeErr := pump(conn, inbound)
+	var readErr, writeErr error
+	if inbound == s {
+		readErr, writeErr = s.deliverTo(conn)
+	} else {
+		readErr, writeErr = pump(conn, inbound)
+	}
 	if readErr != nil {
 		ResetConn(conn)
 	} else if half, ok := conn.(interface{ CloseWrite() error }); ok && writeErr == nil {

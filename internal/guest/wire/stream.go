@@ -21,6 +21,8 @@ type Stream struct {
 
 	// Guarded by conn.mu.
 	changed     sync.Cond
+	pipe        *pipe // set once, by deliverTo
+	piped       int   // bytes in it, which come before those received
 	received    [][]byte
 	position    int // in received[0]
 	window      int
@@ -95,6 +97,9 @@ func (s *Stream) Read(p []byte) (n int, err error) {
 func (s *Stream) grant(n int) {
 	s.consumed += n
 	if s.lost != nil || s.peerEnded || s.consumed < s.window/4 {
+		return
+	}
+	if s.pipe != nil && len(s.received) > 0 { // more data could not use the pipe yet
 		return
 	}
 	if s.window == initialWindow {
