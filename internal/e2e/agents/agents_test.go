@@ -183,3 +183,15 @@ func TestCodexSearchesTheWebOnlyIfGranted(t *testing.T) {
 	requests, _ := prompt(t, h, m, "", "codex", "--model-tool", "web_search", "--settings", h.Path("codex.toml"))
 	wantAll(t, "the request", requests[0], `"type":"web_search`, `"model":"gpt-5.5"`)
 }
+
+func TestAnAgentStopsAtItsBudget(t *testing.T) {
+	forEachAgent(t, func(t *testing.T, agent string, h *e2e.Home, m *model) {
+		task := m.task("echo half > new.txt")
+		result := h.Run("agent", agent, "--budget", "0.0001", task)
+		if result.Code == 0 || len(m.asked(task)) != 1 {
+			t.Errorf("%d calls were made, and it ended with %s", len(m.asked(task)), result)
+		}
+		wantAll(t, "the summary", result.Stderr, "is spent", "--budget")
+		wantAll(t, "the diff", h.OK("diff"), "+half")
+	})
+}
