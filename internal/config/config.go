@@ -33,6 +33,7 @@ type Config struct {
 	Native     Native                    `toml:"native"`
 	Docker     Docker                    `toml:"docker"`
 	Kubernetes Kubernetes                `toml:"kubernetes"`
+	Hosted     Hosted                    `toml:"hosted"`
 	Network    Network                   `toml:"network"`
 	Prices     map[string]api.ModelPrice `toml:"prices" doc:"What a model costs, by its name, in place of the built-in price."`
 	E2B        E2B                       `toml:"e2b"`
@@ -75,6 +76,7 @@ func Default(shared bool) Config {
 		Linger:          api.Duration(10 * time.Minute),
 		ImageStore:      ImageStore{MaxSize: 100 << 30, MaxImage: 64 << 30},
 		Kubernetes:      defaultKubernetes(),
+		Hosted:          defaultHosted(),
 		Requests:        Requests{Rate: 2000, Open: 2000, MaxBody: 16 << 20},
 		E2B:             E2B{Root: true, MaxTimeout: api.Duration(24 * time.Hour)},
 		Pool:            Pool{Spare: true, MaxRunning: 1000, Idle: api.Duration(15 * time.Minute), Grace: api.Duration(15 * time.Minute)},

@@ -11,6 +11,8 @@ import (
 func (s *Service) builders() map[string]sandbox.Builder {
 	return map[string]sandbox.Builder{
 		"native":           s.buildNative,
+		"e2b":              s.buildE2B,
+		"daytona":          s.buildDaytona,
 		"docker":           s.buildDocker,
 		kubernetesProvider: s.buildKubernetes,
 	}

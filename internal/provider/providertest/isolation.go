@@ -26,7 +26,7 @@ func (f *Fixture) testIsolation(t *testing.T, s *Sandbox) {
 	t.Run("NoPrivileges", func(t *testing.T) {
 		s.Want(t, `id -u; id -g`, "1000\n1000")
 		status := s.Output(t, Command("cat", "/proc/self/status"))
-		for field, want := range map[string]uint64{"CapInh": 0, "CapPrm": 0, "CapEff": 0, "CapBnd": 0, "CapAmb": 0, "NoNewPrivs": 1, "Seccomp": 2} {
+		for field, want := range map[string]uint64{"CapInh": 0, "CapPrm": 0, "CapEff": 0, "CapBnd": f.options.Bounding, "CapAmb": 0, "NoNewPrivs": 1, "Seccomp": 2} {
 			if got := statusMask(t, status, field); got != want {
 				t.Errorf("%s is %#x, want %#x", field, got, want)
 			}

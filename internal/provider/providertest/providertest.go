@@ -20,6 +20,9 @@ type Options struct {
 	Image string // the provider's default if empty
 	// Programs says which of bash, python3 and git the image has. Cases that need another do not run.
 	Programs []string
+	// Bounding is the capabilities that the sandboxes' host puts in the bounding set and lets
+	// nobody drop, as when a stand-in's machines are themselves sandboxes. No command may hold them.
+	Bounding uint64
 }
 
 // Run checks a provider against the contract.

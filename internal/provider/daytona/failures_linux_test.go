@@ -1,0 +1,192 @@
+package daytona
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/provider"
+	"github.com/airlock-run/airlock/internal/provider/daytona/daytonatest"
+	"github.com/airlock-run/airlock/internal/provider/hosted/hostedtest"
+	"github.com/airlock-run/airlock/internal/provider/providertest"
+	"github.com/airlock-run/airlock/internal/testenv"
+)
+
+// These tests are mostly of package hosted, over the service that can be made to misbehave.
+type rig struct {
+	*providertest.Fixture
+	server *daytonatest.Server
+}
+
+func newRig(t *testing.T, lease time.Duration) rig {
+	service, server := standIn(t)
+	f := providertest.NewFixture(t, hostedtest.Open(t, service, lease), hostedtest.OnNative)
+	t.Cleanup(func() { server.Hook(daytonatest.Hooks{}) })
+	return rig{f, server}
+}
+
+func (r rig) wantStates(t *testing.T, want ...string) {
+	t.Helper()
+	var states []string
+	r.server.Each(func(box *daytonatest.Sandbox) { states = append(states, box.State) })
+	if slices.Sort(states); !slices.Equal(states, want) {
+		t.Errorf("the sandboxes are %q, want %q", states, want)
+	}
+}
+
+// failCall answers the nth call, counted from 1, whose method and path hold text with an error.
+func (r rig) failCall(text string, nth int64) {
+	var seen atomic.Int64
+	r.server.Hook(daytonatest.Hooks{Around: func(w http.ResponseWriter, request *http.Request, next http.Handler) {
+		if strings.Contains(request.Method+" "+request.URL.Path, text) && seen.Add(1) == nth {
+			w.WriteHeader(http.StatusInternalServerError)
+		} else {
+			next.ServeHTTP(w, request)
+		}
+	}})
+}
+
+func TestASandboxThatIsNotAsOrderedRunsNothing(t *testing.T) {
+	r := newRig(t, hostedtest.Lease)
+	for want, change := range map[string]func(*daytonatest.Sandbox){
+		"network is not blocked": func(box *daytonatest.Sandbox) { box.NetworkBlockAll = false },
+		"ports are public":       func(box *daytonatest.Sandbox) { box.Public = true },
+		"auto-delete":            func(box *daytonatest.Sandbox) { box.AutoDeleteInterval = 0 },
+		"time to live":           func(box *daytonatest.Sandbox) { box.AutoDestroyAt = "2030-01-01T00:00:00Z" },
+	} {
+		r.server.Hook(daytonatest.Hooks{Created: change, Around: func(w http.ResponseWriter, request *http.Request, next http.Handler) {
+			if !strings.HasPrefix(request.URL.Path, "/api/") {
+				t.Errorf("%s: the sandbox was used: %s", want, request.URL.Path)
+			}
+			next.ServeHTTP(w, request)
+		}})
+		if _, err := r.Create(t.Context(), r.Spec(t)); !fault.Is(err, fault.Unsupported) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+		r.wantStates(t)
+	}
+}
+
+func TestASnapshotsPathIsFoundOnce(t *testing.T) {
+	r := newRig(t, hostedtest.Lease)
+	r.wantStates(t)
+	r.Reopen(t)
+	r.failCall("/", 1)
+	image, err := r.ResolveImage(t.Context(), "docker.io/library/daytona-medium:latest", nil)
+	if err != nil || image.ID != "daytona-medium" || !slices.Equal(image.Env, []string{"PATH=" + daytonatest.Path}) {
+		t.Errorf("got %+v, %v", image, err)
+	}
+	_, err = r.ResolveImage(t.Context(), "host", nil)
+	providertest.WantFault(t, "the image host", err, fault.Unsupported)
+}
+
+func TestAMoveThatFailsLosesNothing(t *testing.T) {
+	r := newRig(t, hostedtest.Lease)
+	spec := r.Spec(t)
+	spec.Workdir = "/srv/it's here"
+	const describe = `stat -c '%N %F %a %h %u' * ~/home; stat -c %Y file; sha256sum big`
+	before := r.Start(t, spec).Output(t, providertest.Shell(`echo x >file; touch -d 2020-02-02 file; ln file hard; ln -s /nowhere dangling; mkfifo pipe
+		mkdir closed; touch closed/in ~/home; chmod 0 closed file; head -c 3000000 /dev/urandom >big; `+describe))
+
+	for _, step := range []struct {
+		call string
+		nth  int64
+	}{{"upload", 1}, {"/start", 1}, {"execute", 4}, {"preview-url", 3}} {
+		r.failCall(step.call, step.nth)
+		if _, err := r.Create(t.Context(), spec); !fault.Is(err, fault.Unavailable) {
+			t.Fatalf("%v: got %v", step, err)
+		}
+		r.wantStates(t, "stopped")
+	}
+
+	// The old machine stays behind, as after a crash at the very end.
+	r.failCall("DELETE", 1)
+	r.Start(t, spec).Want(t, describe, before)
+	r.wantStates(t, "started", "stopped")
+	r.Reopen(t)
+	resources, err := r.List(t.Context())
+	must(t, err)
+	for _, resource := range resources {
+		if resource.Name != spec.Name && resource.Name != spec.Volume {
+			must(t, r.Remove(t.Context(), resource.Name))
+		}
+	}
+	r.wantStates(t, "started")
+	var own string
+	r.server.Each(func(box *daytonatest.Sandbox) { own = box.Name })
+	must(t, r.Remove(t.Context(), own))
+	r.Attach(t, spec).Want(t, describe, before)
+}
+
+func TestAMissingMachineIsNeverAnEmptyWorkspace(t *testing.T) {
+	r := newRig(t, hostedtest.Lease)
+	spec := r.Spec(t)
+	r.Start(t, spec).Want(t, `echo work >kept`, "")
+
+	r.server.Hook(daytonatest.Hooks{Around: func(w http.ResponseWriter, request *http.Request, next http.Handler) {
+		if request.URL.Query().Has("labels") {
+			request.URL.RawQuery = "cursor=~" // a list that lags
+		}
+		next.ServeHTTP(w, request)
+	}})
+	if _, listed := r.Listed(t, provider.KindVolume, spec.Volume); !listed {
+		t.Error("a list that lags hid the volume")
+	}
+	r.server.Hook(daytonatest.Hooks{})
+
+	for _, state := range []string{"error", "a_state_of_the_future"} {
+		r.server.Each(func(box *daytonatest.Sandbox) { box.State = state })
+		_, err := r.Connect(t.Context(), spec)
+		providertest.WantFault(t, "Connect in "+state, err, fault.NotFound)
+		_, err = r.Create(t.Context(), spec)
+		providertest.WantFault(t, "Create in "+state, err, fault.NotFound)
+		if _, listed := r.Listed(t, provider.KindVolume, spec.Volume); listed {
+			t.Errorf("the volume is listed in %s", state)
+		}
+		r.wantStates(t, state)
+	}
+	r.server.Each(func(box *daytonatest.Sandbox) { box.State = "started" })
+	r.Start(t, spec).Want(t, `cat kept`, "work")
+}
+
+func TestLostAnswersLeasesAndAKilledGuest(t *testing.T) {
+	r := newRig(t, 200*time.Millisecond)
+	var creations, renewals atomic.Int64
+	r.server.Hook(daytonatest.Hooks{Around: func(w http.ResponseWriter, request *http.Request, next http.Handler) {
+		if strings.HasSuffix(request.URL.Path, "/last-activity") {
+			renewals.Add(1)
+		}
+		if request.Method == http.MethodPost && request.URL.Path == "/api/sandbox" && creations.Add(1) == 1 {
+			next.ServeHTTP(httptest.NewRecorder(), request)
+			w.WriteHeader(http.StatusBadGateway)
+		} else {
+			next.ServeHTTP(w, request)
+		}
+	}})
+	spec := r.Spec(t)
+	s := r.Start(t, spec)
+	r.wantStates(t, "started")
+	testenv.Eventually(t, "the lease to be renewed", func() bool { return renewals.Load() >= 2 })
+
+	var id string
+	r.server.Each(func(box *daytonatest.Sandbox) {
+		if id = box.ID; box.AutoStopInterval != 1 || len(box.Env) > 0 {
+			t.Errorf("want a lease of one minute and no variables: %+v", box)
+		}
+	})
+	guest := s.Output(t, providertest.Shell(`echo work >kept; sleep 7042 & echo $PPID`))
+	service, err := New(Options{Key: daytonatest.Key, APIURL: r.server.URL})
+	must(t, err)
+	access, err := service.Open(t.Context(), id, 0)
+	must(t, err)
+	_, err = access.Run(t.Context(), "kill -9 "+guest)
+	must(t, err)
+	<-s.Done()
+	r.WantState(t, spec.Name, provider.Stopped)
+	r.Attach(t, spec).Want(t, `cat kept; grep -ls '704[2]' /proc/[0-9]*/cmdline || true`, "work")
+}
