@@ -221,6 +221,7 @@ func TestSandboxesOutliveTheServerAndIdleness(t *testing.T) {
 	c, key := client{t, server.URL}, headers{"X-API-Key": server.Token("ada")}
 	kept, killed, paused, source := c.create(key["X-API-Key"], `{}`), c.create(key["X-API-Key"], `{}`), c.create(key["X-API-Key"], `{"autoPause":true}`), c.create(key["X-API-Key"], `{}`)
 	c.expect("POST /execute", kept.headers("49999", ""), `{"language":"bash","code":"x=remembered"}`, http.StatusOK)
+	c.expect("POST /files?path=/tmp/note", source.headers("49983", "application/octet-stream"), "around", http.StatusOK)
 	c.expect("POST /files?path=note", source.headers("49983", "application/octet-stream"), "saved", http.StatusOK)
 	c.expect("POST /sandboxes/"+source.SandboxID+"/snapshots", key, `{"name":"saved"}`, http.StatusCreated)
 	c.expect("DELETE /sandboxes/"+source.SandboxID, key, "", http.StatusNoContent)
@@ -239,9 +240,11 @@ func TestSandboxesOutliveTheServerAndIdleness(t *testing.T) {
 	}
 	c.expect("POST /execute", kept.headers("49999", ""), `{"language":"bash","code":"echo $x"}`, http.StatusOK, "remembered")
 	h.OK("gc")
-	c.expect(c.create(key["X-API-Key"], `{"templateID":"saved"}`).signed("note"), nil, "", http.StatusOK, "saved")
+	restored := c.create(key["X-API-Key"], `{"templateID":"saved"}`)
+	c.expect(restored.signed("note"), nil, "", http.StatusOK, "saved")
+	c.expect(restored.signed("/tmp/note"), nil, "", http.StatusOK, "around")
 }
 
 func TestRootless(t *testing.T) {
-	e2e.AsUser(t, "TestEveryRouteChecksItsCaller", "TestMalformedRequestsGetTheProtocolsErrors")
+	e2e.AsUser(t, "TestEveryRouteChecksItsCaller", "TestMalformedRequestsGetTheProtocolsErrors", "TestSandboxesOutliveTheServerAndIdleness")
 }

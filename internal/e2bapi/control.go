@@ -43,6 +43,8 @@ func controlRoutes() (routes []route) {
 		route{id: "snapshot", pattern: "POST " + one + "/snapshots", audited: true, handler: createSnapshot},
 		route{id: "list-snapshots", pattern: "GET /snapshots", handler: listSnapshots},
 		route{id: "delete-snapshot", pattern: "DELETE /templates/{name}", audited: true, handler: deleteSnapshot},
+		route{id: "unsupported", pattern: "DELETE /templates/tags", handler: builds},
+		route{id: "find-template", pattern: "GET /templates/aliases/{name}", handler: findTemplate},
 		route{id: "unsupported", pattern: one + "/", handler: refuse("this call about a sandbox", "see docs/e2b.md")},
 	)
 }

@@ -81,6 +81,18 @@ func (c *call) template(name string) (template, error) {
 	return t, nil
 }
 
+// findTemplate lets an application that builds its template only when it is missing run as it is.
+func findTemplate(c *call) error {
+	found, err := c.template(c.request.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, struct {
+		TemplateID string `json:"templateID"`
+		Public     bool   `json:"public"`
+	}{TemplateID: found.name})
+}
+
 func create(c *call, usualTimeout time.Duration) error {
 	var request createRequest
 	if err := cmp.Or(c.read(&request), request.check()); err != nil {
@@ -129,7 +141,7 @@ func create(c *call, usualTimeout time.Duration) error {
 func (c *call) options(wanted settings, term session.Term) (session.CreateOptions, error) {
 	wanted.Keys = []string{c.key.ID}
 	notes, err := stored.Of(wanted)
-	return session.CreateOptions{Term: term, Notes: notes}, err
+	return session.CreateOptions{Term: term, Notes: notes, Surroundings: true}, err
 }
 
 // made returns the sandbox of a session that has just been made.

@@ -92,6 +92,10 @@ func (s *Session) startSandbox(ctx context.Context, h host, phase api.Phase) (*b
 		gate.Close()
 		return nil, err
 	}
+	if phase == api.PhaseAgent && rec.Pristine.IsZero() {
+		const margin = 50 * time.Millisecond // files' times are coarse
+		s.update(func() { s.rec.Pristine = time.Now().Add(-margin) })
+	}
 	mode := "create"
 	if acquired.Reconnected {
 		mode = "reconnect"

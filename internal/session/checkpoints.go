@@ -171,7 +171,7 @@ func (s *Session) Fork(ctx context.Context, request api.ForkRequest, options Cre
 	return s.m.create(ctx, s.owner, order, options, func(ctx context.Context, child *Session) error {
 		var from origin
 		err := s.locked(ctx, func(ctx context.Context) (err error) {
-			if from, err = s.origin(ctx, request.Checkpoint); err == nil {
+			if from, err = s.origin(ctx, request.Checkpoint, options.Surroundings); err == nil {
 				child.inherit(from)
 			}
 			return err

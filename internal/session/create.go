@@ -31,6 +31,8 @@ type CreateOptions struct {
 	// Amend adjusts the checked plan, and Snapshot names the files to start from. Only Create reads them.
 	Amend    func(*plan.Plan) error
 	Snapshot string
+	// Surroundings has Fork copy all the files, as a snapshot does, and not only the volume's.
+	Surroundings bool
 }
 
 // Create makes a session and takes it to its agent phase. If setup fails, the

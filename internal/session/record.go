@@ -29,6 +29,9 @@ type record struct {
 	Exported exported       `json:"exported,omitzero"`
 	Files    files          `json:"files,omitzero"`
 
+	// Pristine is a time before the agent phase, and after its image's files were made.
+	Pristine time.Time `json:"pristine,omitzero"`
+
 	Term  Term  `json:"term,omitzero"`
 	Notes Notes `json:"notes,omitempty"`
 

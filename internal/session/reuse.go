@@ -121,7 +121,7 @@ func (m *Manager) CollectContent(ctx context.Context) (int64, error) {
 	}
 	for _, snapshot := range m.reuse.snapshots {
 		from, rec := snapshot.Origin.From, record{Files: snapshot.Origin.Files}
-		roots[snapshot.Owner] = append(append(roots[snapshot.Owner], from.Workspace, from.Home), rec.trees()...)
+		roots[snapshot.Owner] = append(append(roots[snapshot.Owner], from.Workspace, from.Home, snapshot.Origin.Surroundings), rec.trees()...)
 	}
 	m.reuse.mu.Unlock()
 	for _, s := range m.all() {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/guest/wire"
 	"github.com/airlock-run/airlock/internal/plan"
 	"github.com/airlock-run/airlock/internal/provider"
 	"github.com/airlock-run/airlock/internal/store"
@@ -29,14 +30,28 @@ type origin struct {
 	Exported exported           `json:"exported,omitzero"`
 	Files    files              `json:"files,omitzero"`
 	From     workspace.Snapshot `json:"from"`
+
+	Surroundings string `json:"surroundings,omitempty"`
 }
 
 // origin describes the session's files now, or at a checkpoint. The caller has the turn.
-func (s *Session) origin(ctx context.Context, checkpoint string) (origin, error) {
+func (s *Session) origin(ctx context.Context, checkpoint string, withSurroundings bool) (origin, error) {
 	from, err := s.forkPoint(ctx, checkpoint)
 	_, rec := s.view()
+	var surroundings string
+	if err == nil && withSurroundings {
+		err = s.visit(ctx, func(b *box) error {
+			return s.transfer(ctx, func(ctx context.Context, v *workspace.Volume) (err error) {
+				wanted := wire.Surroundings{Since: rec.Pristine, Root: rec.Plan.Agent.Root}
+				surroundings, err = v.CaptureSurroundings(ctx, b.Guest, wanted, 2*int64(rec.Plan.Limits.Disk)) // with room for headers
+				return err
+			})
+		})
+	}
 	rec.Files.Managed.Inventory = from.Managed
 	return origin{
+		Surroundings: surroundings,
+
 		Image: rec.Image, Layer: rec.Layer, Exported: rec.Exported, From: from.Files,
 		Files: files{Baseline: rec.Files.Baseline, StartHome: rec.Files.StartHome, Latest: from.Files.Workspace, Commit: rec.Files.Commit, Managed: rec.Files.Managed},
 	}, err
@@ -60,11 +75,20 @@ func (s *Session) startCopy(ctx context.Context, o origin) error {
 	if err != nil {
 		return err
 	}
+	if o.Surroundings != "" {
+		err := s.transfer(ctx, func(ctx context.Context, v *workspace.Volume) error {
+			return v.RestoreSurroundings(ctx, b.Guest, o.Surroundings, s.HasRoot())
+		})
+		if err != nil {
+			b.disconnect()
+			return err
+		}
+	}
 	s.withdrawManaged(ctx, b)
 	return s.beginAgent(ctx, b)
 }
 
-// Snapshot is a copy of a session's workspace and home that outlives the session.
+// Snapshot is a copy of a session's files that outlives the session.
 type Snapshot struct {
 	Name    string    `json:"name"` // unique for its owner
 	Named   bool      `json:"named,omitempty"`
@@ -96,7 +120,7 @@ func (s *Session) Snapshot(ctx context.Context, name string) (made Snapshot, err
 		return made, fault.New(fault.TooLarge, "you have reached the limit of %d snapshots", maxSnapshots).Fix("delete some")
 	}
 	err = s.locked(ctx, func(ctx context.Context) error {
-		from, err := s.origin(ctx, "")
+		from, err := s.origin(ctx, "", true)
 		if err != nil {
 			return err
 		}

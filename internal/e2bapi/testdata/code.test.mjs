@@ -59,7 +59,8 @@ test("code runs as root, and may be written for a notebook", async (t) => {
   await sandbox.commands.run("site=$(python -m site --user-site); mkdir -p $site; echo v = 1 >$site/mine.py");
   assert.equal((await sandbox.runCode("import os, mine; os.mkdir('/data'); os.getuid(), mine.v, os.environ['E2B_SANDBOX_ID']")).text, `(0, 1, '${sandbox.sandboxId}')`);
   const { results, error } = await sandbox.runCode(`
-from IPython.display import HTML, Image, Markdown, display
+from IPython.display import Image, Markdown, display
+from IPython.core.display import HTML
 import matplotlib; matplotlib.use("Agg")
 import matplotlib.pyplot as plt, PIL.Image
 display(HTML("<b>"), Markdown("# a")); display({"text/latex": "x"}, raw=True)

@@ -24,6 +24,13 @@ test("create, info, connect and kill", async (t) => {
   for (const call of ["getInfo", "connect", "pause", "getMetrics", "createSnapshot", "fork"]) await assert.rejects(sandbox[call](), e2b.SandboxNotFoundError, call);
 });
 
+test("a client with its own settings finds templates and makes sandboxes", async (t) => {
+  const client = new e2b.E2B({ apiKey: process.env.E2B_API_KEY });
+  assert.deepEqual([await client.Template.exists("base"), await client.Template.aliasExists("small"), await client.Template.exists("none")], [true, true, false]);
+  assert.equal(await sh(await create(t, {}, client.Sandbox), "echo $E2B_TEMPLATE_ID"), "base");
+  await assert.rejects(new e2b.E2B({ apiKey: "wrong" }).Sandbox.create(), e2b.AuthenticationError);
+});
+
 test("an idempotency key gives the same sandbox", async (t) => {
   const [first, second] = await Promise.all([1, 2].map(() => create(t, { idempotencyKey: "once" })));
   assert.equal(first.sandboxId, second.sandboxId);
@@ -138,6 +145,38 @@ test("snapshots outlive their sandbox, and copies are independent", async (t) =>
   await assert.rejects(Sandbox.create("ready"), /not found/);
 });
 
+test("a copy has every file, with its owner, mode and metadata", async (t) => {
+  const source = await create(t);
+  await source.files.write([{ path: "own", data: "1" }, { path: "/tmp/own", data: "2" }], { metadata: { a: "b", empty: "" } });
+  await sh(source, `set -e; mkdir -p /app/locked; seq 500000 >/app/locked/data; ln -s locked/data /app/link; chown -R 65534:1600 /app/locked; chmod 500 /app/locked
+    install -m 700 /dev/null /usr/local/bin/tool; install -m 600 /dev/null /home/user/roots; touch -d 2001-02-03 /var/tmp/old
+    echo x >>/etc/passwd; rm /etc/shells; rm -r /etc/ssl; echo file >/etc/ssl`, { user: "root" });
+  const survey = (sandbox) => sh(sandbox, `find /app /etc /home /tmp /var /usr/local/bin/tool -printf '%p %y %m %U:%G %l\\n' | sort
+    cksum /app/link /etc/passwd /etc/ssl /tmp/own; date -r /var/tmp/old`, { user: "root" });
+  const { snapshotId } = await source.createSnapshot();
+  const copy = await create(t, { template: snapshotId });
+  await Sandbox.deleteSnapshot(snapshotId);
+  const [copyOfCopy] = await copy.fork({ timeoutMs: 300_000 });
+  t.after(() => copyOfCopy.kill());
+  for (const each of [copy, copyOfCopy]) {
+    assert.equal(await survey(each), await survey(source));
+    for (const path of ["own", "/tmp/own"]) assert.deepEqual((await each.files.getInfo(path)).metadata, { a: "b", empty: "" });
+  }
+});
+
+test("copies with no root, and with the whole of it", async (t) => {
+  for (const [template, change, check] of [
+    ["small", "mkdir /tmp/d; echo kept >/tmp/d/f; chmod 400 /tmp/d/f; chmod 500 /tmp/d", "cat /tmp/d/f"],
+    ["rooted", "sudo mv /usr/bin/yes /usr/bin/aye", "type yes 2>/dev/null || aye kept | head -1"],
+  ]) {
+    const source = await create(t, { template });
+    await sh(source, change);
+    const [copy] = await source.fork({ timeoutMs: 300_000 });
+    assert.equal(await sh(copy, check), "kept");
+    await copy.kill();
+  }
+});
+
 test("fork", async (t) => {
   const source = await create(t, { metadata: { job: "7" } });
   await source.files.write("note", "shared");
@@ -156,10 +195,15 @@ test("what is not offered says so", async (t) => {
   const { Template, Volume, Secret } = e2b;
   for (const call of [
     () => Template.build(Template().fromBaseImage(), "mine"),
-    () => Template.exists("mine"),
-    () => Volume.create("data"),
+    () => Template.buildInBackground(Template().fromBaseImage(), "mine"),
+    () => Template.getBuildStatus({ templateId: "mine", buildId: "1" }),
+    ...["assignTags", "removeTags"].map((call) => () => Template[call]("mine:a", "b")),
+    () => Template.getTags("mine"),
+    ...["create", "connect", "getInfo", "destroy"].map((call) => () => Volume[call]("data")),
     () => Volume.list(),
-    () => Secret.create("name", "value"),
+    ...["create", "update"].map((call) => () => Secret[call]("name", "value")),
+    ...["getInfo", "exists", "destroy"].map((call) => () => Secret[call]("name")),
+    () => Secret.list().nextItems(),
     () => Sandbox.create({ volumeMounts: { "/data": "data" } }),
     () => Sandbox.create({ mcp: { duckduckgo: {} } }),
     () => Sandbox.create({ iam: { tokens: { a: { audience: "b", tokenType: "JWT-SVID" } } } }),

@@ -49,6 +49,8 @@ func (s Service) Register(routes wire.Routes) {
 	s.as = self.AsUser
 	wire.GetArchive.HandleStream(routes, s.getArchive)
 	wire.PutArchive.HandleStream(routes, s.putArchive)
+	wire.GetSurroundings.HandleStream(routes, getSurroundings)
+	wire.PutSurroundings.HandleStream(routes, putSurroundings)
 	wire.ReadWatch.Handle(routes, s.watches.read)
 	wire.CloseWatch.Handle(routes, s.watches.close)
 	wire.FindFiles.Handle(routes, s.find)
@@ -215,11 +217,15 @@ func (s Service) remove(ctx context.Context, removal wire.Removal) (wire.None, e
 		if !removal.Recursive {
 			return unlink(p)
 		}
-		return walk.Visitor{
-			Before: func(*walk.Entry) error { return ctx.Err() },
-			After:  func(e *walk.Entry) error { return unlink(place{e.Dir, e.Name}) },
-		}.Walk(p.dir, p.name)
+		return removeAll(ctx, p)
 	})
+}
+
+func removeAll(ctx context.Context, p place) error {
+	return walk.Visitor{
+		Before: func(*walk.Entry) error { return ctx.Err() },
+		After:  func(e *walk.Entry) error { return unlink(place{e.Dir, e.Name}) },
+	}.Walk(p.dir, p.name)
 }
 
 func unlink(p place) error {

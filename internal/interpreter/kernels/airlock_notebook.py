@@ -20,11 +20,12 @@ HERE = "__import__('airlock_notebook')"
 SHELL = "/bin/bash" if os.path.exists("/bin/bash") else None
 SPECIAL_LINE = re.compile(r"(\s*(?:[\w.,\s]+=\s*)?)([!%])(?!=)(.*)")
 ALIASES = ("ls", "cat", "cp", "mv", "rm", "mkdir", "rmdir")
+PACKAGES = ("IPython", "IPython.core")
 IGNORED = ("config", "load_ext", "reload_ext", "autoreload")
 
 namespace = vars(sys.modules["__main__"])
 # The kernel sets this. It runs a cell's text, and returns its last expression's value.
-run_cell: Callable[[str], object]
+run_cell: Callable[[str], object] = eval
 
 
 class UsageError(Exception):
@@ -180,10 +181,11 @@ def display_class(name: str, media_type: str) -> type:
 
 
 def fill_stand_in(module: ModuleType) -> None:
-    """Make IPython or IPython.display, for an image that lacks them. Libraries that ask find no notebook."""
+    """Make a module of IPython, for an image that lacks it. Libraries that ask find no notebook."""
     if module.__name__ == "IPython":
         vars(module).update(get_ipython=lambda: None, version_info=(9, 0, 0, ""), __version__="9.0.0")
         __import__("IPython.display")
+    if "display" not in module.__name__:
         return
     media_types = {"HTML": "text/html", "Markdown": "text/markdown", "Latex": "text/latex", "Math": "text/latex", "SVG": "image/svg+xml"}
     media_types.update(Image="image/png", JSON="application/json", Javascript="application/javascript")
@@ -223,11 +225,11 @@ class Loader:
 
 def find_spec(name: str, path: list[str] | None) -> ModuleSpec | None:
     spec = PathFinder.find_spec(name, path)
-    if spec and spec.loader and name != "IPython":
+    if spec and spec.loader and name not in PACKAGES:
         spec.loader = Loader(spec.loader.exec_module, adapt)  # type: ignore[assignment]
     # Only cells get the stand-in: a library that finds IPython goes on to use more of it.
     if not spec and name.startswith("IPython") and imported_by_cell():
-        return ModuleSpec(name, Loader(fill_stand_in), is_package=name == "IPython")  # type: ignore[arg-type]
+        return ModuleSpec(name, Loader(fill_stand_in), is_package=name in PACKAGES)  # type: ignore[arg-type]
     return spec
 
 

@@ -107,7 +107,7 @@ class Kernel:
         """Notice imports that call for the other modules."""
         if name in ("matplotlib.pyplot", "inspect"):
             self.extras().before_import(name)
-        if name in ("IPython", "IPython.display", "PIL.Image"):
+        if name in ("IPython", "IPython.core", "IPython.core.display", "IPython.core.display_functions", "IPython.display", "PIL.Image"):
             return self.notebook().find_spec(name, path)  # type: ignore[no-any-return]
         return None
 
