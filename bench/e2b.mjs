@@ -36,6 +36,9 @@ const jobs = {
   },
 };
 
+// Node compiles the SDK as it goes. An application has that behind it, and Docker's client is in Go.
+for (let round = 0; round < 100; round++) await Promise.all([jobs.code(), standing.commands.run("true"), standing.getInfo()]);
+
 for await (const job of createInterface({ input: process.stdin })) {
   const started = performance.now();
   const afterwards = await jobs[job]();

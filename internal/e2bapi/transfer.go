@@ -174,27 +174,27 @@ func (b *batch) putParts(parts *multipart.Reader, only string) error {
 		case err != nil:
 			return malformedUpload(err)
 		}
-		field, name, err := b.describePart(part.Header.Get("Content-Disposition"))
-		if err == nil && field == "file" {
-			err = b.put(cmp.Or(only, name), part)
-		}
-		if err != nil {
+		if err := b.putPart(part, only); err != nil {
 			return err
 		}
 	}
 }
 
-// describePart returns a part's field and its whole path. The JavaScript SDK's forms follow
-// the web's rule, in which a backslash is no escape; those of the Python SDK follow MIME's.
-func (b *batch) describePart(disposition string) (field, name string, _ error) {
+// putPart reads the header itself, since Part.FileName would keep only the last element of the path.
+func (b *batch) putPart(part *multipart.Part, only string) error {
+	disposition := part.Header.Get("Content-Disposition")
+	// In the web's forms a backslash is no escape. The Python SDK's follow MIME, where it is.
 	if strings.HasPrefix(b.request.UserAgent(), "e2b-js-sdk/") || b.request.Header.Get("Sec-Fetch-Mode") != "" {
 		disposition = strings.ReplaceAll(disposition, `\`, `\\`)
 	}
 	_, parameters, err := mime.ParseMediaType(disposition)
 	if err != nil {
-		return "", "", malformedUpload(err)
+		return malformedUpload(err)
 	}
-	return parameters["name"], parameters["filename"], nil
+	if parameters["name"] != "file" {
+		return nil
+	}
+	return b.put(cmp.Or(only, parameters["filename"]), part)
 }
 
 func (b *batch) put(name string, content io.Reader) error {
