@@ -41,8 +41,9 @@ func (p *Provider) ResolveImage(ctx context.Context, text string, status func(st
 
 func (p *Provider) image(ctx context.Context, ref string, stale func(image) bool, status func(string)) (image, error) {
 	p.mu.Lock()
-	t, fresh := p.images[ref], false
-	if fresh = t.spent(stale); fresh {
+	t := p.images[ref]
+	fresh := t.spent(stale)
+	if fresh {
 		t = begin(p, func(ctx context.Context) (image, error) { return p.inspect(ctx, ref) })
 		p.images[ref] = t
 	}

@@ -153,7 +153,7 @@ func (p *Provider) find(ctx context.Context, name string) (running, reason strin
 	}
 	if !known {
 		if claim, err := p.findClaim(ctx, labelSandbox, name); claim == nil {
-			return "", "", cmp.Or(err, error(missing(name)))
+			return "", "", cmp.Or(err, missing(name))
 		}
 	}
 	p.update(func() { reason = cmp.Or(p.endings[name], reason, ending(nil, true)) })

@@ -189,20 +189,21 @@ func (c *Cluster) awaitAccount(namespace string) error {
 
 // addVolumes stands in for a provisioner, with a stock of local volumes.
 func (c *Cluster) addVolumes() error {
-	manifests := `{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: kubernetes.io/no-provisioner,
-  metadata: {name: local, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}}`
+	manifests := bytes.NewBufferString(`# YAML
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: kubernetes.io/no-provisioner,
+  metadata: {name: local, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}}`)
 	for i := range volumes {
 		path := filepath.Join(c.dir, "volumes", fmt.Sprint(i))
 		if err := os.MkdirAll(path, 0o755); err != nil {
 			return err
 		}
-		manifests += fmt.Sprintf(`
+		fmt.Fprintf(manifests, `
 ---
 {apiVersion: v1, kind: PersistentVolume, metadata: {name: local-%d}, spec: {
   storageClassName: local, capacity: {storage: 100Gi}, accessModes: [ReadWriteOnce], local: {path: %q},
   nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: Exists}]}]}}}}`, i, path)
 	}
-	return c.Create("# YAML\n" + manifests)
+	return c.Create(manifests.String())
 }
 
 // Command returns a command of kubectl or helm that works on the cluster, and on nothing of the user's.
