@@ -15,6 +15,7 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/project"
 	"github.com/airlock-run/airlock/internal/project/toolchain"
+	"github.com/airlock-run/airlock/internal/tree"
 )
 
 // build checks the flags and the project's settings, and only then copies the project to the server.
@@ -32,25 +33,33 @@ func (f *requestFlags) build(ctx context.Context, a *app) (api.CreateRequest, er
 	}
 	a.busy("copying the project")
 	defer a.busy("")
+	sent, head, err := uploadProject(ctx, c, source, a.noticeSkipped)
+	if err != nil {
+		return request, err
+	}
+	request.Project, request.Tree, a.copied = source.Dir, sent.ID, sent.Files
+	request.Labels = map[string]string{headLabel: head, inputsLabel: strings.Join(request.Setup.Inputs, "\n")}
+	maps.DeleteFunc(request.Labels, func(_, value string) bool { return value == "" })
+	return request, nil
+}
+
+// uploadProject also returns the commit that the project is at, if any.
+func uploadProject(ctx context.Context, c *client.Client, source *project.Project, leftOut func([]tree.Skipped)) (sent project.Uploaded, head string, err error) {
 	// Nearly all that a scan allocates is live until the upload ends, so collecting early frees nothing.
 	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	snapshot, err := source.Snapshot(ctx)
 	if err != nil {
-		return request, err
+		return sent, "", err
 	}
 	defer snapshot.Close()
-	a.noticeSkipped(snapshot.LeftOut)
-	id, sent, err := c.UploadTree(ctx, client.Upload{
+	leftOut(snapshot.LeftOut)
+	sent.ID, sent.Files, err = c.UploadTree(ctx, client.Upload{
 		Project: source.Dir, Base: snapshot.Last.ID, BaseFiles: snapshot.Last.Files, Files: snapshot.Manifest, Open: snapshot.Open,
 	})
-	if err != nil {
-		return request, err
+	if err == nil {
+		snapshot.Remember(sent)
 	}
-	snapshot.Remember(project.Uploaded{ID: id, Files: sent})
-	request.Project, request.Tree, a.copied = source.Dir, id, sent
-	request.Labels = map[string]string{headLabel: snapshot.Head, inputsLabel: strings.Join(request.Setup.Inputs, "\n")}
-	maps.DeleteFunc(request.Labels, func(_, value string) bool { return value == "" })
-	return request, nil
+	return sent, snapshot.Head, err
 }
 
 // resolve returns the request without its tree, and the project to make that from, if there is one.

@@ -104,7 +104,7 @@ func (f *resultFlags) deliverWork(ctx context.Context, a *app, c *client.Client,
 			return err
 		}
 	}
-	edited, err := f.editedOutputs(ctx, a, o) // before an apply changes more
+	edited, err := f.editedOutputs(ctx, a, c, o) // before an apply changes more
 	if err != nil {
 		return err
 	}
@@ -130,9 +130,9 @@ func (f *resultFlags) deliverWork(ctx context.Context, a *app, c *client.Client,
 }
 
 // editedOutputs finds the user's own edits that --output would overwrite.
-func (f *resultFlags) editedOutputs(ctx context.Context, a *app, o outcome) (map[string]bool, error) {
+func (f *resultFlags) editedOutputs(ctx context.Context, a *app, c *client.Client, o outcome) (map[string]bool, error) {
 	globs, err := tree.ParseGlobs(f.outputs)
-	if err != nil || globs == nil || a.copied == nil {
+	if err != nil || globs == nil || o.request.Project == "" || o.session.Project == "" {
 		return nil, err
 	}
 	if f.outputDir != "" {
@@ -140,7 +140,37 @@ func (f *resultFlags) editedOutputs(ctx context.Context, a *app, o outcome) (map
 			return nil, nil //nolint:nilerr // what is no project is not this one
 		}
 	}
-	return project.Edited(ctx, o.request.Project, a.copied, globs)
+	if a.copied != nil {
+		return project.Edited(ctx, o.request.Project, a.copied, globs)
+	}
+	return a.editedSinceStart(ctx, c, o)
+}
+
+// editedSinceStart has the server compare the project with the start of a session that an earlier command made.
+func (a *app) editedSinceStart(ctx context.Context, c *client.Client, o outcome) (map[string]bool, error) {
+	source, err := a.openProject(o.request.Project)
+	if err != nil {
+		return nil, err
+	}
+	now, _, err := uploadProject(ctx, c, source, func([]tree.Skipped) {})
+	if err != nil || now.ID == "" {
+		return nil, err
+	}
+	listed, err := c.Changes(ctx, o.session.ID, client.ChangeOptions{Tree: now.ID})
+	if err != nil {
+		return nil, err
+	}
+	changes, err := chosenChanges(listed, nil)
+	edited := map[string]bool{}
+	for _, change := range changes {
+		if change.Old != nil && change.New != nil && change.New.Kind != tree.Dir {
+			edited[change.Path] = true
+		}
+	}
+	for _, path := range listed.SetupMade { // so an earlier --output put it here
+		delete(edited, path)
+	}
+	return edited, err
 }
 
 func resultOf(ctx context.Context, c *client.Client, o outcome) runResult {
