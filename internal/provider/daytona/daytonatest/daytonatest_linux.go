@@ -21,6 +21,7 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/client"
 	"github.com/airlock-run/airlock/internal/e2e"
+	"github.com/airlock-run/airlock/internal/provider/hosted"
 )
 
 // Key is the only API key that the stand-in accepts.
@@ -68,6 +69,7 @@ type Server struct {
 
 	origin  string
 	backend *client.Client
+	maker   hosted.Client // the E2B endpoint, whose sessions have a root that starts far faster than a profile's
 	runners sync.WaitGroup
 
 	mu        sync.Mutex
@@ -78,9 +80,10 @@ type Server struct {
 // Start starts a stand-in, which ends with the test.
 func Start(t testing.TB) *Server {
 	t.Helper()
-	h := e2e.New(t)
-	h.Configure("[profiles.default]\nroot = true\n")
-	s := &Server{backend: h.Client(), sandboxes: map[string]*Sandbox{}}
+	airlock := e2e.New(t).Serve()
+	token := airlock.Token("daytona")
+	s := &Server{backend: airlock.Client(token), sandboxes: map[string]*Sandbox{}}
+	s.maker = hosted.Client{Service: "Airlock", URL: airlock.URL, Header: http.Header{"X-Api-Key": {token}}, Key: token}
 	mux := http.NewServeMux()
 	const one = "/api/sandbox/{sandbox}"
 	for pattern, handler := range map[string]func(*http.Request, *Sandbox) (int, any){
@@ -194,10 +197,10 @@ func (s *Server) create(r *http.Request, _ *Sandbox) (int, any) {
 	}
 	s.sandboxes[box.ID] = box
 	s.change(box, "started", func(ctx context.Context, _ string) error {
-		session, err := s.backend.Create(ctx, api.CreateRequest{}, client.CreateOptions{})
+		made, _, err := hosted.Ask[struct{ SandboxID string }](ctx, s.maker, hosted.Call{Method: http.MethodPost, Path: "/v2/sandboxes", Body: []byte(`{"timeout":3600}`)})
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		box.session = session.ID
+		box.session = made.SandboxID
 		return err
 	})
 	return http.StatusOK, box
