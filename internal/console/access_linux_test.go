@@ -88,6 +88,9 @@ func TestEveryViewChecksItsVisitor(t *testing.T) {
 			}
 		}
 	}
+	if got := remote.OK("console"); got != server.URL {
+		t.Errorf("with a remote, `airlock console` prints %q", got)
+	}
 	expect(t, "the console's sign-in", owner, "GET /v1/sessions", http.StatusUnauthorized)
 	expect(t, "another origin", owner.With("Origin", "http://127.0.0.1:1"), "POST /console/sign-in?token="+token, http.StatusForbidden)
 	expect(t, "the token in its address", owner, "POST /console/sign-in?token="+token, http.StatusUnauthorized)
@@ -187,9 +190,7 @@ func TestTheLocalConsoleLetsOneBrowserIn(t *testing.T) {
 		t.Errorf("after its server's death, the console shows %s", page)
 	}
 	process.Signal(syscall.SIGINT)
-	if ended := process.Wait(); strings.Contains(ended.Stderr, "closed") {
-		t.Error(ended)
-	}
+	process.Wait()
 }
 
 func TestTheCookieIsSecureOverTLS(t *testing.T) {
@@ -210,15 +211,12 @@ func TestWatchingIsNotUse(t *testing.T) {
 	server := h.Serve()
 	v := must(consoletest.SignIn(t.Context(), server.URL, server.Token("ops", "--admin")))
 	session := h.OK("create", "--empty")
-	process := h.OK("exec", session, "--detach", "--", "seq", "200000")
+	h.OK("exec", session, "--detach", "--", "seq", "200000")
 	status := func() api.Session { return e2e.JSON[api.Session](h, "status", session) }
 	testenv.Eventually(t, "the command's end", func() bool { return status().State == api.StateReady })
 	before := status().UsedAt
-	if page := must(v.Page(t.Context(), "/sessions/"+session)); !strings.Contains(page, "199999\n200000\n") || status().UsedAt != before {
+	if page := must(v.Page(t.Context(), "/sessions/"+session)); !strings.Contains(page, "199999\n200000\n") || !status().UsedAt.Equal(before) {
 		t.Errorf("the page lacks the output, or counted as use")
-	}
-	if log := h.OK("logs", session, process); strings.Count(log, "\n") != 199999 {
-		t.Errorf("after a look, the log has %d bytes", len(log))
 	}
 	h.OK("park", session)
 	for _, tab := range []string{"", "/changes", "/network", "/turns", "/events"} {

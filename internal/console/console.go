@@ -76,8 +76,16 @@ func routes() []route {
 
 // Public returns a handler that serves the console to the holders of tokens, and passes other requests to next.
 func (d *Console) Public(tokens gate.Tokens, next http.Handler) http.Handler {
-	signedIn := func(r *http.Request, token api.Token) { d.Host.Record(entryOf("sign-in", r, token), true, 0, nil) }
-	return (&gate.Gate{Tokens: tokens, Views: d.views(false), SignedIn: signedIn}).Before(next)
+	return (&gate.Gate{Tokens: tokens, Views: d.views(false), SigningIn: d.recordSignIn}).Before(next)
+}
+
+func (d *Console) recordSignIn(r *http.Request, token api.Token) error {
+	leave, err := d.Host.Enter(token.User, false, nil)
+	if err == nil {
+		defer leave()
+	}
+	d.Host.Record(entryOf("sign-in", r, token), true, 0, err)
+	return err
 }
 
 // Private returns a handler that serves the views to the operator, for gate.Local. It is only for the private socket.

@@ -2,6 +2,7 @@ package console
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -25,7 +26,16 @@ type metric struct {
 	units      []float64 // in which the axis may count, smallest first
 }
 
-func wholeNumber(value float64) string { return number(int64(value)) }
+// wholeNumber shortens millions and billions, which would not fit beside the chart.
+func wholeNumber(value float64) string {
+	switch {
+	case value >= 1e9:
+		return fmt.Sprintf("%.2f B", value/1e9)
+	case value >= 1e6:
+		return fmt.Sprintf("%.1f M", value/1e6)
+	}
+	return number(int64(value))
+}
 
 var metrics = []metric{
 	{"spend", "Spend", func(d api.DailyUsage) float64 { return d.Dollars }, dollars, []float64{0.0001}},

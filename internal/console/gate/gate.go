@@ -64,8 +64,8 @@ type Gate struct {
 	Tokens Tokens
 	// Views gets requests below ViewsPath. Their context has a Visitor, and ends with the sign-in or its token.
 	Views http.Handler
-	// SignedIn, if set, hears of each sign-in.
-	SignedIn func(*http.Request, api.Token)
+	// SigningIn, if set, hears of each sign-in. It may refuse one as too many.
+	SigningIn func(*http.Request, api.Token) error
 
 	local   bool // the only token is a link from `airlock console`
 	signIns signIns
@@ -141,8 +141,11 @@ func (g *Gate) signIn(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	release()
-	if g.SignedIn != nil {
-		g.SignedIn(r, token)
+	if g.SigningIn != nil {
+		if err := g.SigningIn(r, token); err != nil {
+			Refuse(w, http.StatusTooManyRequests, err)
+			return
+		}
 	}
 	in := g.signIns.add(token.ID)
 	http.SetCookie(w, cookie(r, in.cookie, int(signInLength.Seconds())))
