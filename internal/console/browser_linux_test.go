@@ -50,7 +50,8 @@ func TestInChromium(t *testing.T) {
 	})
 
 	script := exec.CommandContext(t.Context(), node, "--test-reporter=spec", "testdata/browser.mjs")
-	script.Env = append(h.Command().Env, "PROGRAM="+h.Program, "CHROMIUM="+chromium, "SERVER="+server.URL, "HOSTILE="+hostile, "SCRATCH="+h.Project)
+	script.Env = h.Command().Env
+	script.Env = append(script.Env, "PROGRAM="+h.Program, "CHROMIUM="+chromium, "SERVER="+server.URL, "HOSTILE="+hostile, "SCRATCH="+h.Project)
 	output, err := script.CombinedOutput()
 	if t.Logf("%s", output); err != nil {
 		t.Fatal(err)
