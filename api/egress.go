@@ -84,6 +84,7 @@ type EgressChange struct {
 	Remove []string `json:"remove,omitempty" maxItems:"1000" doc:"Allow or deny rules to take away, first."`
 	Allow  []string `json:"allow,omitempty" maxItems:"1000"`
 	Deny   []string `json:"deny,omitempty" maxItems:"1000"`
+	Budget float64  `json:"budget,omitempty" doc:"A new budget for the model routes, in US dollars. What was spent counts towards it."`
 }
 
 // CredentialValues gives a session its credentials and model keys again, after a restart or to rotate them.

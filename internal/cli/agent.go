@@ -66,7 +66,11 @@ or with -t, it is interactive, and Ctrl-P Ctrl-Q detaches.`,
 	flags := cmd.Flags()
 	r.session.register(cmd)
 	flags.StringSliceVar(&r.tools, "model-tool", nil, "let the model's provider run `TOOL`, such as web_search")
-	flags.VisitAll(func(flag *pflag.Flag) { r.creation = append(r.creation, flag) })
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Name != "budget" {
+			r.creation = append(r.creation, flag)
+		}
+	})
 
 	flags.StringVarP(&r.followed, "session", "s", "", "continue the conversation in `SESSION`")
 	flags.BoolVar(&r.request.Fresh, "fresh", false, "with --session, begin a new conversation over the same files")
@@ -162,9 +166,17 @@ func (r *agentRun) followUp(ctx context.Context, a *app, c *client.Client) error
 	if err := a.restoreCredentials(ctx, c, r.followed); err != nil {
 		return err
 	}
+	if r.session.budget != 0 {
+		if err := c.ChangeEgress(ctx, r.followed, api.EgressChange{Budget: r.session.budget}); err != nil {
+			return err
+		}
+	}
 	session, err := c.Session(ctx, r.followed)
 	if err != nil {
 		return err
+	}
+	if overBudget(session) {
+		return fault.New(fault.Exhausted, "the budget of session %s is spent: %s", r.followed, spending(session)).Fix("pass a larger --budget")
 	}
 	if i := slices.IndexFunc(session.MissingCredentials, r.isKey); i >= 0 {
 		return fault.New(fault.Conflict, "the agent cannot reach its model without %s", session.MissingCredentials[i]).Fix("supply it, then give the prompt again")
@@ -260,8 +272,15 @@ func (r *agentRun) deliver(ctx context.Context, a *app, c *client.Client, o outc
 	return cmp.Or(undelivered, err)
 }
 
+func overBudget(session api.Session) bool {
+	return session.Budget > 0 && api.Dollars(session.Spend) >= session.Budget
+}
+
 func (r *agentRun) sumUp(a *app, session api.Session) {
 	next := fmt.Sprintf("continue with `airlock agent %s --session %s`", r.agent.Name, cmp.Or(session.Name, session.ID))
+	if overBudget(session) {
+		next += " and a larger --budget"
+	}
 	if spent := spending(session); spent != "" {
 		next = spent + "; " + next
 	}

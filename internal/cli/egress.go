@@ -40,6 +40,7 @@ holds at once: connections that are no longer allowed are closed.`,
 	cmd.Flags().StringSliceVar(&change.Deny, "deny", nil, "deny `HOST[:PORT]`, whatever allows it")
 	cmd.Flags().StringSliceVar(&change.Remove, "remove", nil, "take away the allow or deny `RULE`")
 	cmd.Flags().StringSliceVar(&credentials, "credential", nil, "send your variable `NAME` again, after a restart or to rotate it")
+	cmd.Flags().Float64Var(&change.Budget, "budget", 0, "refuse model calls once they have cost `DOLLARS` in all")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = a.withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 		ctx, session := cmd.Context(), args[0]
@@ -52,7 +53,7 @@ holds at once: connections that are no longer allowed are closed.`,
 				return err
 			}
 		}
-		changes := len(change.Allow)+len(change.Deny)+len(change.Remove) > 0
+		changes := len(change.Allow)+len(change.Deny)+len(change.Remove) > 0 || change.Budget != 0
 		if changes {
 			if err := c.ChangeEgress(ctx, session, change); err != nil {
 				return err

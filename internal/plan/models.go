@@ -30,14 +30,23 @@ func profileRoute(profile config.Profile, protocol api.ModelProtocol) (config.Mo
 	return profile.Models[i], true
 }
 
+// SetBudget gives a plan a budget that its profile allows. Zero leaves it as it is.
+func (p *Planner) SetBudget(caller Caller, plan *Plan, budget float64) error {
+	if !(budget >= 0 && budget < 1e9) {
+		return invalid("%v is not a usable budget", budget).Fix("give a number of US dollars, such as 5")
+	}
+	if ceiling := p.config.Profiles[plan.Profile].Budget; !caller.Operator && ceiling > 0 && budget > ceiling {
+		return beyond(plan.Profile, "have a larger budget than it sets")
+	}
+	plan.Budget = cmp.Or(budget, plan.Budget)
+	return nil
+}
+
 // planModels adds a request's model routes and budget to its order.
 func (p *Planner) planModels(caller Caller, profile config.Profile, request api.CreateRequest, order *Order) error {
 	plan := &order.Plan
-	if plan.Budget = cmp.Or(request.Budget, profile.Budget); !(plan.Budget >= 0 && plan.Budget < 1e9) {
-		return invalid("%v is not a usable budget", plan.Budget).Fix("give a number of US dollars, such as 5")
-	}
-	if !caller.Operator && profile.Budget > 0 && plan.Budget > profile.Budget {
-		return beyond(plan.Profile, "have a larger budget than it sets")
+	if err := p.SetBudget(caller, plan, cmp.Or(request.Budget, profile.Budget)); err != nil {
+		return err
 	}
 	for _, route := range request.Models {
 		if err := checkRoute(route.Protocol, route.Upstream); err != nil {

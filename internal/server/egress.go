@@ -18,7 +18,7 @@ func (s *Server) egressRoutes() {
 			if err := c.session.ChangeEgress(c.ctx, c.caller, in.Body); err != nil {
 				return err
 			}
-			c.entry.Detail = fmt.Sprintf("%.1000s", fmt.Sprintf("remove %q, allow %q, deny %q", in.Body.Remove, in.Body.Allow, in.Body.Deny))
+			c.entry.Detail = fmt.Sprintf("%.1000s", fmt.Sprintf("remove %q, allow %q, deny %q, budget %v", in.Body.Remove, in.Body.Allow, in.Body.Deny, in.Body.Budget))
 			return nil
 		})
 	handle(s, route{id: "supply-credentials", pattern: "PUT " + one + "/credentials", summary: "Give a session its credentials again"},

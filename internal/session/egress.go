@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -150,7 +151,7 @@ func (s *Session) SupplyCredentials(ctx context.Context, values map[string]strin
 func (s *Session) ChangeEgress(ctx context.Context, caller plan.Caller, change api.EgressChange) error {
 	return s.changeRules(ctx, func(p *plan.Plan) (err error) {
 		p.Agent.Allow, p.Deny, err = s.m.planner.ChangeRules(caller, p, change)
-		return err
+		return cmp.Or(err, s.m.planner.SetBudget(caller, p, change.Budget))
 	})
 }
 
@@ -166,8 +167,13 @@ func (s *Session) changeRules(ctx context.Context, change func(*plan.Plan) error
 			return err
 		}
 		allow, deny := rec.Plan.Agent.Allow, rec.Plan.Deny
-		s.update(func() { s.rec.Plan.Agent.Allow, s.rec.Plan.Deny = allow, deny })
-		s.emit(api.EventEgressChanged, "allow %q, deny %q", ruleTexts(allow), ruleTexts(deny))
+		s.update(func() {
+			s.rec.Plan.Agent.Allow, s.rec.Plan.Deny, s.rec.Plan.Budget = allow, deny, rec.Plan.Budget
+			if s.network.meter != nil {
+				s.network.meter.SetBudget(rec.Plan.Budget)
+			}
+		})
+		s.emit(api.EventEgressChanged, "allow %q, deny %q, budget %v", ruleTexts(allow), ruleTexts(deny), rec.Plan.Budget)
 		return errors.Join(s.applyPolicy(ctx), s.save(ctx))
 	})
 }

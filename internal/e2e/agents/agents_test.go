@@ -187,11 +187,14 @@ func TestCodexSearchesTheWebOnlyIfGranted(t *testing.T) {
 func TestAnAgentStopsAtItsBudget(t *testing.T) {
 	forEachAgent(t, func(t *testing.T, agent string, h *e2e.Home, m *model) {
 		task := m.task("echo half > new.txt")
-		result := h.Run("agent", agent, "--budget", "0.0001", task)
+		result := h.Run("agent", agent, "--name", "work", "--budget", "0.0001", task)
 		if result.Code == 0 || len(m.asked(task)) != 1 {
 			t.Errorf("%d calls were made, and it ended with %s", len(m.asked(task)), result)
 		}
-		wantAll(t, "the summary", result.Stderr, "is spent", "--budget")
+		wantAll(t, "the summary", result.Stderr, "is spent", "and a larger --budget")
 		wantAll(t, "the diff", h.OK("diff"), "+half")
+		h.Fails(api.ExitAirlock, []string{"agent", agent, "--session", "work", "go on"}, "pass a larger --budget")
+		requests, _ := prompt(t, h, m, "", agent, "--session", "work", "--budget", "1")
+		wantAll(t, "the follow-up", requests[0], task)
 	})
 }

@@ -109,7 +109,7 @@ func TestRulesChangeWhileASessionRuns(t *testing.T) {
 
 func TestAMemberStaysWithinTheProfile(t *testing.T) {
 	h := newHome(t)
-	h.Configure("[profiles.default.agent]\nmay_allow = ['*.example.com']\ndeny = ['admin.example.com']\n")
+	h.Configure("[profiles.default]\nbudget = 5\n[profiles.default.agent]\nmay_allow = ['*.example.com']\ndeny = ['admin.example.com']\n")
 	server := h.Serve()
 	member := server.Client(server.Token("member"))
 	session, err := member.Create(t.Context(), api.CreateRequest{}, client.CreateOptions{})
@@ -119,7 +119,7 @@ func TestAMemberStaysWithinTheProfile(t *testing.T) {
 	if err := member.ChangeEgress(t.Context(), session.ID, api.EgressChange{Allow: []string{"a.example.com"}}); err != nil {
 		t.Error(err)
 	}
-	for _, change := range []api.EgressChange{{Allow: []string{"other.test"}}, {Allow: []string{"127.0.0.1"}}, {Remove: []string{"admin.example.com"}}} {
+	for _, change := range []api.EgressChange{{Allow: []string{"other.test"}}, {Allow: []string{"127.0.0.1"}}, {Remove: []string{"admin.example.com"}}, {Budget: 6}} {
 		if err := member.ChangeEgress(t.Context(), session.ID, change); !fault.Is(err, fault.Denied) {
 			t.Errorf("%+v: got %v", change, err)
 		}
