@@ -109,7 +109,7 @@ func TestAStalledSplicedStreamHoldsUpNoOtherAndPassesOnAReset(t *testing.T) {
 	if _, err := io.CopyN(io.Discard, reader, 3*spliceAfter); err != nil {
 		t.Fatal(err)
 	}
-	awaitPipes(t, true)
+	awaitPipes(t, canSplice())
 
 	client, server := tunnel()
 	go func() {

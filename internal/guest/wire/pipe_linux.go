@@ -4,6 +4,8 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -18,6 +20,16 @@ const (
 
 var openPipes atomic.Int32
 
+// canSplice is false under gVisor, whose splice has been seen to deliver other bytes than it was given. It calls itself Linux 4.
+var canSplice = sync.OnceValue(func() bool {
+	var name unix.Utsname
+	if unix.Uname(&name) != nil {
+		return false
+	}
+	release := unix.ByteSliceToString(name.Release[:])
+	return !strings.HasPrefix(release, "4.") && !strings.Contains(release, "gvisor")
+})
+
 // pipe passes the kernel's pages from one socket to another, so that nothing is copied.
 // One goroutine may fill it while another drains or closes it.
 type pipe struct {
@@ -27,6 +39,9 @@ type pipe struct {
 
 // newPipe returns nil if a pipe cannot be had, or cannot serve these connections.
 func newPipe(conns ...net.Conn) *pipe {
+	if !canSplice() {
+		return nil
+	}
 	for _, conn := range conns {
 		switch conn.(type) {
 		case *net.TCPConn, *net.UnixConn: // and nothing that wraps one, which may hold bytes back
