@@ -27,11 +27,11 @@ func measureGrowth(r *rig) {
 func (r *rig) costs(files int) []cost {
 	dir := r.tempDir()
 	for i := range files {
-		path := filepath.Join(dir, fmt.Sprintf("module%d/package%d/file%d.go", i/1000, i/10, i))
+		path := filepath.Join(dir, fmt.Sprintf("module%d/package%d/file%d.go", i/1000, i/50, i))
 		check(os.MkdirAll(filepath.Dir(path), 0o755))
 		check(os.WriteFile(path, fmt.Appendf(nil, "%1000d\n", i), 0o644))
 	}
-	commitAll(dir)
+	commitAll(dir, "-c", "core.bigFileThreshold=1") // straight into a pack
 	typical := func(sample func() time.Duration) float64 {
 		samples := make([]time.Duration, 5)
 		for i := range samples {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -23,9 +24,9 @@ func (r *rig) goSource() string {
 }
 
 // commitAll makes a packed repository of a directory, as a clone is.
-func commitAll(dir string) {
+func commitAll(dir string, options ...string) {
 	for _, args := range [][]string{{"init"}, {"add", "--all", "--force"}, {"commit", "--message", "All"}, {"gc"}} {
-		output(exec.Command("git", append([]string{"-C", dir, "-c", "gc.auto=0", "-c", "user.name=bench", "-c", "user.email=bench@localhost"}, args...)...))
+		output(exec.Command("git", slices.Concat([]string{"-C", dir, "-c", "gc.auto=0", "-c", "user.name=bench", "-c", "user.email=bench@localhost"}, options, args)...))
 	}
 	syscall.Sync()
 }
