@@ -7,12 +7,14 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/daemon"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/provider/native/cgroup"
 	"github.com/airlock-run/airlock/internal/server"
 	"github.com/airlock-run/airlock/internal/version"
 )
@@ -21,6 +23,11 @@ import (
 const takeOverPatience = 10 * time.Second
 
 func runShared(ctx context.Context, home config.Home, settings config.Config, log *slog.Logger) error {
+	if settings.Native.Cgroup == "" && slices.Contains(settings.Providers, "native") {
+		if err := cgroup.LeaveLoginScope(ctx); err != nil {
+			return err
+		}
+	}
 	claim, err := takeOver(ctx, home)
 	if err != nil {
 		return err
@@ -28,6 +35,9 @@ func runShared(ctx context.Context, home config.Home, settings config.Config, lo
 	defer claim.Release()
 	return server.Run(ctx, server.Options{Home: home, Config: settings, Log: log, Claim: claim, Ready: func(url string) {
 		log.Info("listening on "+url, "version", version.String(), "state", home.State)
+		if err := daemon.NotifySystemd(); err != nil {
+			log.Warn("systemd was not told that the server is ready", "error", err)
+		}
 	}})
 }
 

@@ -114,3 +114,17 @@ func ReportStart(err error) {
 	}
 	_ = json.NewEncoder(os.Stdout).Encode(report) // that client may have been interrupted
 }
+
+// NotifySystemd tells a unit of Type=notify, if this server runs in one, that it is ready.
+func NotifySystemd() error {
+	socket := os.Getenv("NOTIFY_SOCKET")
+	if socket == "" {
+		return nil
+	}
+	conn, err := net.Dial("unixgram", socket)
+	if err != nil {
+		return err
+	}
+	_, err = conn.Write([]byte("READY=1"))
+	return errors.Join(err, conn.Close())
+}

@@ -22,6 +22,7 @@ func (s *Service) buildNative(context.Context) (provider.Provider, error) {
 		Images:       s.Images,
 		Guest:        guest,
 		Spare:        s.Config.Pool.Spare,
+		Cgroup:       s.Config.Native.Cgroup,
 		Private:      []string{s.home.State, s.home.Config, s.home.Cache},
 	})
 }

@@ -46,6 +46,8 @@ type Options struct {
 	Private []string
 	// Spare keeps a guest half started for two seconds after each start, for the next.
 	Spare bool
+	// Cgroup is a delegated cgroup v2 directory for the sandboxes, in place of the server's own.
+	Cgroup string
 }
 
 // Provider is the native provider.
@@ -112,7 +114,7 @@ func New(options Options) (*Provider, error) {
 		processes: map[string]*process{},
 		owners:    map[owner]*os.File{},
 	}
-	p.cgroups = sync.OnceValue(func() *cgroup.Host { return cgroup.Detect(p.prefix) })
+	p.cgroups = sync.OnceValue(func() *cgroup.Host { return cgroup.Detect(p.prefix, options.Cgroup) })
 	for _, path := range options.Private {
 		if resolved, err := filepath.EvalSymlinks(path); err == nil {
 			path = resolved

@@ -93,7 +93,7 @@ func TestAsOrdinaryUserWithCgroups(t *testing.T) {
 	}
 	testenv.Root(t)
 	name := "airlock-test-" + rand.Text()
-	group := cgroup.Detect(name).Group(name)
+	group := cgroup.Detect(name, "").Group(name)
 	if group.Unified || group.Dirs["memory"] == "" {
 		testenv.Missing(t, "cgroup v1")
 	}

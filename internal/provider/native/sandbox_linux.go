@@ -55,7 +55,8 @@ func (p *Provider) create(ctx context.Context, spec provider.Spec, probe bool) (
 	return conn, l.report.AnyPort, nil
 }
 
-// Connect implements provider.Provider. It thaws a frozen sandbox.
+// Connect implements provider.Provider. It thaws a frozen sandbox, and restarts one
+// that has lost its limits: set again, they would not count the memory that it holds.
 func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (net.Conn, error) {
 	dir, err := p.find(provider.KindSandbox, spec.Name)
 	if err != nil {
@@ -65,7 +66,7 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (net.Conn, e
 	if err != nil {
 		return nil, err
 	}
-	if state != provider.Stopped {
+	if state != provider.Stopped && !pr.group.HasLost(spec.Limits) {
 		if err := pr.group.Thaw(); err != nil {
 			return nil, err
 		}

@@ -129,6 +129,15 @@ func (g Group) Limit(limits api.Limits) error {
 	return errors.Join(errs...)
 }
 
+// HasLost reports whether a limit that was applied is gone. On v2, some versions
+// of systemd drop the limits of whatever a unit's last run left in its cgroup.
+func (g Group) HasLost(limits api.Limits) bool {
+	lost := func(controller string, applied bool) bool {
+		return applied && g.Dirs[controller] != "" && g.number(controller, controller+".max", "") == 0
+	}
+	return g.Unified && (lost(cpu, limits.CPUs > 0) || lost(memory, limits.Memory > 0) || lost(pids, limits.Pids > 0))
+}
+
 // Layout returns the group's directories by their usual names below /sys/fs/cgroup.
 func (g Group) Layout() map[string]string {
 	layout := map[string]string{}

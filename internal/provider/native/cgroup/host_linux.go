@@ -1,11 +1,10 @@
-// Package cgroup gives each sandbox control groups below the server's own, on
+// Package cgroup gives each sandbox control groups, on
 // cgroup v1 or v2, and says which limits this host lets it enforce.
 package cgroup
 
 import (
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,24 +25,26 @@ const (
 	freezer = "freezer"
 )
 
-// serverLeaf holds the server on v2, where a cgroup with processes cannot limit its children.
-const serverLeaf = "airlock-server"
+// problem is why a controller cannot be used.
+type problem struct{ cause, fix string }
+
+const v1Fix = "run the server as root, or boot with systemd.unified_cgroup_hierarchy=1"
 
 // Host is where this server may make cgroups.
 type Host struct {
 	parent   Group
-	problems map[string]error // by controller
+	problems map[string]problem // by controller
 	// swapLeak is set if there is swap that the kernel does not account.
 	swapLeak bool
 }
 
-// Detect finds the usable controllers. On v2 it may move the process into a
-// leaf of its cgroup. It tests access with a short-lived cgroup, whose name starts with prefix.
-func Detect(prefix string) *Host {
-	h := &Host{parent: Group{Dirs: map[string]string{}}, problems: map[string]error{}}
+// Detect finds the usable controllers. On v2 it uses the given directory or else the server's own, and may
+// move the processes there into a leaf. It tests access with a short-lived cgroup, whose name starts with prefix.
+func Detect(prefix, given string) *Host {
+	h := &Host{parent: Group{Dirs: map[string]string{}}, problems: map[string]problem{}}
 	own := ownDirs()
-	if h.parent.Unified = own[memory] == "" && own[pids] == "" && own[""] != ""; h.parent.Unified {
-		h.delegate(own[""])
+	if h.parent.Unified = unified(own); h.parent.Unified {
+		h.delegate(own[""], given)
 	} else {
 		for _, controller := range []string{cpu, cpuacct, memory, pids, freezer} {
 			if own[controller] != "" {
@@ -65,10 +66,14 @@ func Detect(prefix string) *Host {
 		_ = os.Remove(dir)
 		if err != nil {
 			delete(h.parent.Dirs, controller)
-			h.problems[controller] = fmt.Errorf("this user cannot manage cgroups in %s", filepath.Dir(dir))
+			h.problems[controller] = problem{"this user cannot manage cgroups in " + filepath.Dir(dir), trial.pick(v1Fix, ownCgroupFix())}
 		}
 	}
 	return h
+}
+
+func unified(own map[string]string) bool {
+	return own[memory] == "" && own[pids] == "" && own[""] != ""
 }
 
 // ownDirs returns this process's cgroup directory for each v1 controller, and for v2 under "".
@@ -96,60 +101,20 @@ func ownDirs() map[string]string {
 	return dirs
 }
 
-// delegate hands the controllers of the server's v2 cgroup down to its children.
-func (h *Host) delegate(dir string) {
-	if filepath.Base(dir) == serverLeaf {
-		dir = filepath.Dir(dir)
-	}
-	// These two need no controller on v2.
-	h.parent.Dirs[freezer], h.parent.Dirs[cpuacct] = dir, dir
-
-	// A lone process steps aside first. With company that would not help.
-	own := Group{Dirs: map[string]string{freezer: dir}}
-	if len(own.fields(freezer, "cgroup.procs")) == 1 {
-		leaf := filepath.Join(dir, serverLeaf)
-		_ = os.Mkdir(leaf, 0o755)
-		_ = write(leaf, "cgroup.procs", "0") // a failure shows below
-	}
-	// Only the machine's root cgroup, which has no type, may hold both processes and limited
-	// children. Elsewhere the kernel would accept cpu and pids, and then admit no process to a child.
-	shared := !own.Empty() && len(own.fields(freezer, "cgroup.type")) > 0
-	for _, controller := range []string{memory, cpu, pids} {
-		if shared {
-			h.problems[controller] = fmt.Errorf("the server has no cgroup of its own: it runs in %s", dir)
-			continue
-		}
-		switch err := write(dir, "cgroup.subtree_control", "+"+controller); {
-		case err == nil:
-			h.parent.Dirs[controller] = dir
-		case errors.Is(err, unix.ENOENT):
-			h.problems[controller] = fmt.Errorf("the %s controller is not delegated to %s", controller, dir)
-		default:
-			h.problems[controller] = fmt.Errorf("this user cannot manage cgroups in %s", dir)
-		}
-	}
-}
-
 // Controls reports on the CPU, memory and pid limits.
 func (h *Host) Controls() []api.Control {
-	mechanism, fix := "cgroup v1", "run the server as root, or boot with systemd.unified_cgroup_hierarchy=1"
-	if h.parent.Unified {
-		mechanism = "cgroup v2"
-		fix = "start the server in a cgroup of its own, with `" + strings.Join(scopeCommand(), " ") +
-			" airlock serve` or from a unit with Delegate=yes"
-	}
 	var controls []api.Control
 	for _, name := range []api.ControlName{api.ControlCPU, api.ControlMemory, api.ControlPids} {
-		control := api.Control{Name: name, State: api.Absent, Fix: fix}
+		control := api.Control{Name: name, State: api.Absent}
 		switch controller := string(name); {
 		case controller == memory && h.swapLeak:
 			control.Detail, control.Fix = "the kernel does not account for swap", "boot with swapaccount=1, or turn swap off"
 		case h.parent.Dirs[controller] != "":
-			control = api.Control{Name: name, State: api.Enforced, Detail: mechanism}
-		case h.problems[controller] != nil:
-			control.Detail = h.problems[controller].Error()
+			control = api.Control{Name: name, State: api.Enforced, Detail: h.parent.pick("cgroup v1", "cgroup v2")}
+		case h.problems[controller] != problem{}:
+			control.Detail, control.Fix = h.problems[controller].cause, h.problems[controller].fix
 		default:
-			control.Detail = "the " + controller + " cgroup controller is not mounted"
+			control.Detail, control.Fix = "the "+controller+" cgroup controller is not mounted", v1Fix
 		}
 		controls = append(controls, control)
 	}
