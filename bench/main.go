@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"slices"
 	"syscall"
 )
 
@@ -130,8 +131,8 @@ type cleanups []func()
 func (c *cleanups) add(cleanup func()) { *c = append(*c, cleanup) }
 
 func (c *cleanups) run() {
-	for i := len(*c) - 1; i >= 0; i-- {
-		if err := attempt((*c)[i]); err != nil {
+	for _, cleanup := range slices.Backward(*c) {
+		if err := attempt(cleanup); err != nil {
 			fmt.Fprintln(os.Stderr, "clean up:", err)
 		}
 	}
