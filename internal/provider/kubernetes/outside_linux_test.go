@@ -19,7 +19,7 @@ func TestAServerOutsideTheCluster(t *testing.T) {
 	h := e2e.New(t)
 	h.Configure(fmt.Sprintf("default_provider = 'kubernetes'\ndefault_image = %q\n[kubernetes]\nkubeconfig = %q\nnamespace = %q\nguest_image = %q\nrequest_percent = 1",
 		kubetest.BusyboxImage, n.Kubeconfig, n.name, kubetest.AirlockImage))
-	sessionPods := labelSession + "=" + h.OK("create", "--name", "s", "--empty")
+	sessionPods := labelSession + "=" + createFirst(t, h, "--empty")
 	command := h.OK("exec", "s", "--detach", "--", "sh", "-c", "echo started; sleep 600")
 	pod := n.pod(sessionPods).Name
 

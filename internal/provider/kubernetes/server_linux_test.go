@@ -15,6 +15,17 @@ import (
 	"github.com/airlock-run/airlock/internal/testenv"
 )
 
+// createFirst creates the session s and returns its id. Every test's first pods start at
+// once, which on a busy machine takes longer than h.OK waits.
+func createFirst(t *testing.T, h *e2e.Home, flags ...string) string {
+	t.Helper()
+	cmd := h.Command(append([]string{"create", "--name", "s"}, flags...)...)
+	cmd.Stderr = t.Output()
+	id, err := cmd.Output()
+	must(t, err)
+	return strings.TrimSpace(string(id))
+}
+
 // The server runs in the cluster as the chart installs it, with only its Role, and a user's command line calls it.
 func TestTheChartsServer(t *testing.T) {
 	repository := strings.TrimSuffix(kubetest.AirlockImage, ":test")
@@ -37,7 +48,7 @@ func TestTheChartsServer(t *testing.T) {
 	awaitService()
 
 	h.Write("given", "by the user\n")
-	id := h.OK("create", "--name", "s", "--secret", "TOKEN", "--setup", `echo ${#TOKEN} >built`)
+	id := createFirst(t, h, "--secret", "TOKEN", "--setup", `echo ${#TOKEN} >built`)
 	sessionPods := labelSession + "=" + id
 	wantFiles := func(h *e2e.Home) {
 		testenv.Same(t, "by the user\n12", h.Shell("s", `cat given built; test -z "$TOKEN"`))
