@@ -21,5 +21,9 @@ func (s *Service) builders() map[string]sandbox.Builder {
 // guestPath returns where airlock-guest should be: beside this program.
 func guestPath() (string, error) {
 	self, err := os.Executable()
+	// macOS names the link by which the program was started.
+	if target, err := filepath.EvalSymlinks(self); err == nil {
+		self = target
+	}
 	return filepath.Join(filepath.Dir(self), "airlock-guest"), err
 }
