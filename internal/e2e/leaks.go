@@ -64,8 +64,8 @@ func (h *Home) cleanUp() {
 		return // no server ever ran
 	}
 	h.Env = append(h.Env, "AIRLOCK_REMOTE=")
-	if h.t.Failed() {
-		log, _ := os.ReadFile(daemon.LogFile(h.paths()))
+	log, _ := os.ReadFile(daemon.LogFile(h.paths()))
+	if h.wantNoRace(string(log)); h.t.Failed() {
 		h.t.Logf("the end of the server's log:\n%s", log[max(0, len(log)-4<<10):])
 	}
 	h.emptyAndStop()

@@ -79,8 +79,18 @@ func (h *Home) launch(p *Process, drain func()) *Process {
 		_ = p.cmd.Wait() // Wait reports the status
 		drain()
 	}()
-	h.t.Cleanup(func() { _ = p.cmd.Process.Kill() })
+	h.t.Cleanup(func() {
+		_ = p.cmd.Process.Kill()
+		h.wantNoRace(p.stderr.String())
+	})
 	return p
+}
+
+// wantNoRace fails on a report of the race detector, which .ci/race builds in.
+func (h *Home) wantNoRace(printed string) {
+	if at := strings.Index(printed, "WARNING: DATA RACE"); at >= 0 {
+		h.t.Errorf("%.8000s", printed[at:])
+	}
 }
 
 // Start starts airlock with its stdin open.

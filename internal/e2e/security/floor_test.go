@@ -74,3 +74,11 @@ func openToOthers(top, path string) bool {
 	}
 	return false
 }
+
+// An unprivileged user could not read most of these anyway, so only a look at the mounts shows that they are covered.
+func TestTheKernelsFilesAreCovered(t *testing.T) {
+	t.Parallel()
+	testenv.Same(t, "", e2e.New(t).OK("run", "--empty", "--", "sh", "-c", `
+		for file in kcore keys timer_list; do test ! -f /proc/$file || echo "$file is not masked"; done
+		grep -q ' /proc/sys ro,' /proc/self/mountinfo || echo "/proc/sys is writable"`))
+}
