@@ -46,7 +46,7 @@ func (in *installation) sdk(url string) func(job string) func() time.Duration {
 	return func(job string) func() time.Duration {
 		return func() time.Duration {
 			if must(fmt.Fprintln(jobs, job)); !times.Scan() {
-				check(errors.New("the SDK's script ended; it needs Node 22 or later, and `npm ci`"))
+				check(errors.New("the SDK's script ended; it needs Node 26 or later, and `npm ci`"))
 			}
 			return must(time.ParseDuration(times.Text() + "ms"))
 		}
