@@ -2,7 +2,7 @@
 #
 #   cp example.env .env    # and set DOCKER_GID
 #   docker compose up --detach --build
-#   docker compose exec airlock airlock token create --user ada
+#   docker compose exec airlock airlock token create --user developer
 name: airlock
 services:
   airlock:

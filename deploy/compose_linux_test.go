@@ -115,7 +115,7 @@ func TestComposeServiceRunsSandboxes(t *testing.T) {
 		return run("docker", append([]string{"exec", "server", "airlock"}, args...)...)
 	}
 	published := service.Ports[0][strings.LastIndex(service.Ports[0], ":"):]
-	airlock("remote", "add", "team", "http://127.0.0.1"+published, "--token", airlock("token", "create", "--user", "ada"))
+	airlock("remote", "add", "team", "http://127.0.0.1"+published, "--token", airlock("token", "create", "--user", "developer"))
 	if got := airlock("--remote", "team", "run", "--rm", "--empty", "--setup", "echo built >file", "--", "cat", "file"); got != "built" {
 		t.Errorf("the sandbox printed %q", got)
 	}

@@ -23,7 +23,7 @@ type rule struct {
 //	host, python:3.12, python@sha256:..., oci:/srv/base   exactly that reference
 //	python:3.*                                            the tags that match
 //	python:*                                              every tag and digest of the repository
-//	ghcr.io/acme/*                                        every repository below, at any depth
+//	registry.example.com/team/*                                        every repository below, at any depth
 //
 // Every pattern fixes the registry, so that no caller chooses where the server connects.
 func ParseAllowlist(patterns []string) (Allowlist, error) {
@@ -32,7 +32,7 @@ func ParseAllowlist(patterns []string) (Allowlist, error) {
 		parsed, err := parseRule(strings.TrimSpace(pattern))
 		if err != nil {
 			return Allowlist{}, fault.New(fault.Invalid, "%q is not an image or a pattern of images", pattern).
-				Fix("write host, an image such as python:3.12, or a pattern such as python:3.*, python:* or ghcr.io/acme/*")
+				Fix("write host, an image such as python:3.12, or a pattern such as python:3.*, python:* or registry.example.com/team/*")
 		}
 		list.rules = append(list.rules, parsed)
 	}
