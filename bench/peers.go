@@ -62,7 +62,7 @@ func (r *rig) runc(withSeccomp bool) func() time.Duration {
 	spec.Process.Terminal, spec.Process.Args, spec.Process.Rlimits = false, []string{"/bin/true"}, nil
 	spec.Linux.Resources.Memory = &specs.LinuxMemory{Limit: new(int64(peerMemory))}
 	spec.Linux.Resources.CPU = &specs.LinuxCPU{Quota: new(int64(peerCPUs * 100_000)), Period: new(uint64(100_000))}
-	spec.Linux.Resources.Pids = &specs.LinuxPids{Limit: peerPids}
+	spec.Linux.Resources.Pids = &specs.LinuxPids{Limit: new(int64(peerPids))}
 	if withSeccomp {
 		spec.Linux.Seccomp = must(seccomp.GetDefaultProfile(&spec))
 	}
