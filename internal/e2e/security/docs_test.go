@@ -18,6 +18,7 @@ const module = "../../.."
 func TestEveryPromiseNamesATestThatExists(t *testing.T) {
 	page := string(testenv.Must(os.ReadFile(filepath.Join(module, "docs", "security.md"))))
 	_, promises, _ := strings.Cut(page, "\n## Promises\n")
+	promises, _, _ = strings.Cut(promises, "\n## ")
 	reference := regexp.MustCompile("`([a-z0-9/]+)\\.([A-Z][\\w/]+)`")
 	rows := 0
 	for line := range strings.Lines(promises) {
