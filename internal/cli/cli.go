@@ -14,11 +14,13 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/client"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/tree"
+	"github.com/airlock-run/airlock/internal/version"
 )
 
 // app is what the commands of one invocation share.
@@ -95,6 +97,7 @@ func (a *app) rootCommand() *cobra.Command {
 secrets. The agent phase runs in a new sandbox over the same files, with neither.
 What it changed comes back as a patch.`,
 		Example:           `  airlock run --setup 'npm ci' -- npm test`,
+		Version:           version.String(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
@@ -102,6 +105,11 @@ What it changed comes back as a patch.`,
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	root.SetFlagErrorFunc(usageError)
+	printUsage := root.UsageFunc()
+	root.SetUsageFunc(func(cmd *cobra.Command) error {
+		cmd.Flags().VisitAll(showPlainly)
+		return printUsage(cmd)
+	})
 	root.PersistentFlags().StringVar(&a.remote, "remote", "", "send the command to the server added as `NAME` (default $AIRLOCK_REMOTE)")
 	cobra.EnableCommandSorting = false
 	for _, group := range a.commandGroups() {
@@ -116,6 +124,13 @@ What it changed comes back as a patch.`,
 		}
 	}
 	return withSubcommands(root)
+}
+
+// showPlainly keeps help from writing [=true|false] after a switch, by hiding that it is one.
+func showPlainly(flag *pflag.Flag) {
+	if flag.Value.Type() == "bool" {
+		flag.Value = struct{ pflag.Value }{flag.Value}
+	}
 }
 
 // withSubcommands makes parent a command that only holds others, and refuses a name that it does not hold.

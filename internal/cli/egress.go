@@ -32,7 +32,7 @@ With --allow, --deny or --remove, change the agent phase's rules instead. The ch
 holds at once: connections that are no longer allowed are closed.`,
 		Example: `  airlock egress dev
   airlock egress dev --allow api.example.com:443 --remove example.com
-  airlock egress dev --credential GITHUB_TOKEN`,
+  airlock egress dev --credential GIT_TOKEN`,
 		Args:              arguments("SESSION"),
 		ValidArgsFunction: a.completeSession,
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/airlock-run/airlock/internal/testenv"
 )
@@ -58,8 +59,33 @@ func TestEveryCommandHasAnExample(t *testing.T) {
 	})
 }
 
+func TestHelpShowsSwitchesPlainly(t *testing.T) {
+	var help strings.Builder
+	root := (&app{stdout: &help, stderr: io.Discard}).rootCommand()
+	root.SetArgs([]string{"run", "--help"})
+	testenv.Check(t, root.Execute())
+	if !strings.Contains(help.String(), "--empty  ") || strings.Contains(help.String(), "true|false") {
+		t.Error(help.String())
+	}
+}
+
+// flagUsages describes the flags that are not among those to leave out.
+func flagUsages(flags, leaveOut *pflag.FlagSet) string {
+	shown := &pflag.FlagSet{SortFlags: flags.SortFlags}
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if leaveOut.Lookup(flag.Name) == nil {
+			showPlainly(flag)
+			shown.AddFlag(flag)
+		}
+	})
+	return shown.FlagUsages()
+}
+
 func TestCommandReferenceIsFresh(t *testing.T) {
 	var index, sections strings.Builder
+	session, none := &cobra.Command{}, &pflag.FlagSet{}
+	new(requestFlags).register(session)
+	fmt.Fprintf(&sections, "\n## Session flags\n\nEvery command that makes a session from a project takes these.\n\n```text\n%s```\n", flagUsages(session.Flags(), none))
 	index.WriteString(referenceIntro + "\n| Command | Does |\n|---|---|\n")
 	visit(newRoot(), func(cmd *cobra.Command) {
 		if cmd.HasAvailableSubCommands() {
@@ -71,8 +97,12 @@ func TestCommandReferenceIsFresh(t *testing.T) {
 		if text == "" {
 			text = cmd.Short + "."
 		}
+		shared := none
+		if cmd.Flags().Lookup("setup-root") != nil {
+			shared, text = session.Flags(), text+"\n\nIt also takes the [session flags](#session-flags)."
+		}
 		fmt.Fprintf(&sections, "\n## %s\n\n%s\n\n```text\n%s\n", name, text, cmd.UseLine())
-		if flags := cmd.NonInheritedFlags().FlagUsages(); flags != "" {
+		if flags := flagUsages(cmd.NonInheritedFlags(), shared); flags != "" {
 			sections.WriteString("\n" + flags)
 		}
 		fmt.Fprintf(&sections, "```\n\n```sh\n%s\n```\n", strings.ReplaceAll(strings.TrimSpace(cmd.Example), "\n  ", "\n"))
