@@ -116,6 +116,9 @@ func (f *foreground) run(parent context.Context) (*api.Exit, error) {
 	}
 	f.process = output.Process
 	output.Resumed = func() {
+		if isTerminal(f.app.stdin) {
+			f.resize(ctx)
+		}
 		if err := f.app.restoreCredentials(ctx, f.client, f.session); err != nil {
 			f.app.notice("the session's credentials were not supplied again: %s", err)
 		}
@@ -158,7 +161,9 @@ func (f *foreground) openUnlessInterrupted(ctx context.Context, cancel func(), r
 func (f *foreground) supervise(ctx context.Context, output *client.Output, received <-chan syscall.Signal) (*api.Exit, error) {
 	fed := make(chan error, 1)
 	if f.input && f.process.Exit == nil {
-		input, restore, err := f.openInput(ctx)
+		feeding, stop := context.WithCancelCause(ctx)
+		defer stop(nil)
+		input, restore, err := f.openInput(ctx, func() { time.AfterFunc(detachPatience, func() { stop(errDetached) }) })
 		if err != nil {
 			return nil, f.abort(ctx, err)
 		}
@@ -167,7 +172,7 @@ func (f *foreground) supervise(ctx context.Context, output *client.Output, recei
 		if f.process.Terminal && isTerminal(f.app.stdin) {
 			feed = f.client.Type
 		}
-		go func() { fed <- feed(ctx, f.session, f.process.ID, input) }()
+		go func() { fed <- feed(feeding, f.session, f.process.ID, input) }()
 	}
 	copied := make(chan error, 1)
 	go func() {
@@ -198,9 +203,7 @@ func (f *foreground) supervise(ctx context.Context, output *client.Output, recei
 		case signal := <-received:
 			switch {
 			case signal == resizeSignal:
-				if f.process.Terminal && f.input {
-					_ = f.client.Resize(ctx, f.session, f.process.ID, terminalSize()) // if this fails, so does the output
-				}
+				f.resize(ctx)
 			case !f.owned && endsCommand(signal):
 				return nil, exitStatus(128 + signal)
 			case !f.owned:

@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -19,6 +20,8 @@ const (
 	detachFirst, detachSecond = 0x10, 0x11
 	// detachWindow is how long a Ctrl-P is held back before it counts as typed for the command.
 	detachWindow = time.Second
+	// detachPatience is how long a detach waits for earlier keys to arrive, as the server may be away.
+	detachPatience = 3 * time.Second
 )
 
 // terminalSize returns the size of this process's terminal, or a usual one.
@@ -32,8 +35,8 @@ func terminalSize() api.TerminalSize {
 }
 
 // openInput returns what to feed the command. Between two terminals, keys pass
-// through untouched until restore is called.
-func (f *foreground) openInput(ctx context.Context) (_ io.Reader, restore func(), _ error) {
+// through untouched until restore is called, and detached hears of the detach keys.
+func (f *foreground) openInput(ctx context.Context, detached func()) (_ io.Reader, restore func(), _ error) {
 	stdin := f.app.stdin
 	if !f.process.Terminal || !isTerminal(stdin) {
 		return stdin, func() {}, nil
@@ -44,16 +47,23 @@ func (f *foreground) openInput(ctx context.Context) (_ io.Reader, restore func()
 	}
 	restore = func() { _ = term.Restore(int(stdin.Fd()), before) }
 	if !f.owned {
-		_ = f.client.Resize(ctx, f.session, f.process.ID, terminalSize()) // if this fails, so does the output
+		f.resize(ctx)
 	}
 	if !f.detachable {
 		return stdin, restore, nil
 	}
-	return untilDetached(stdin), restore, nil
+	return untilDetached(stdin, detached), restore, nil
+}
+
+// resize gives the command's terminal, if this process types on one, the size of ours.
+func (f *foreground) resize(ctx context.Context) {
+	if f.process.Terminal && f.input {
+		_ = f.client.Resize(ctx, f.session, f.process.ID, terminalSize()) // if this fails, so does the output
+	}
 }
 
 // untilDetached passes keys on, and fails with errDetached at the detach keys.
-func untilDetached(keys io.Reader) io.Reader {
+func untilDetached(keys io.Reader, detached func()) io.Reader {
 	passed, pass := io.Pipe()
 	go func() {
 		filter := &detachFilter{out: pass}
@@ -61,7 +71,9 @@ func untilDetached(keys io.Reader) io.Reader {
 		if err == nil { // the terminal has gone, which is no reason to end the shell's input
 			err = errDetached
 		}
-		pass.CloseWithError(err)
+		if pass.CloseWithError(err); errors.Is(err, errDetached) {
+			detached()
+		}
 	}()
 	return passed
 }

@@ -12,7 +12,7 @@ import (
 func TestDetachKeysAreFoundAcrossReads(t *testing.T) {
 	for keys, want := range map[string]string{"ls\x10\x11rest": "ls", "a\x10b\x11\x10\x10\x11": "a\x10b\x11\x10"} {
 		for _, reader := range []io.Reader{strings.NewReader(keys), iotest.OneByteReader(strings.NewReader(keys))} {
-			if got, err := io.ReadAll(untilDetached(reader)); string(got) != want || !errors.Is(err, errDetached) {
+			if got, err := io.ReadAll(untilDetached(reader, func() {})); string(got) != want || !errors.Is(err, errDetached) {
 				t.Errorf("%q passed as %q, %v", keys, got, err)
 			}
 		}
@@ -23,7 +23,7 @@ func TestLoneCtrlPReachesTheCommand(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		keys, keyboard := io.Pipe()
 		defer keyboard.Close()
-		passed := untilDetached(keys)
+		passed := untilDetached(keys, func() {})
 		_, _ = keyboard.Write([]byte{detachFirst})
 		got := make([]byte, 2)
 		if n, err := passed.Read(got); n != 1 || got[0] != detachFirst || err != nil {

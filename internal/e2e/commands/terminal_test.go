@@ -67,6 +67,31 @@ func TestTerminal(t *testing.T) {
 	}
 }
 
+func TestATerminalOutlastsItsServer(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	server := h.Serve()
+	away := server.Remote(server.Token("ada"))
+	away.OK("create", "--empty", "--name", "s")
+	shell := away.StartTerminal(30, 100, "attach", "s")
+	shell.Await("$ ")
+	stop := func() {
+		server.Signal(syscall.SIGTERM)
+		server.Wait()
+	}
+
+	stop()
+	testenv.Check(t, pty.Setsize(shell.Terminal, &pty.Winsize{Rows: 41, Cols: 133}))
+	server = h.Serve("--listen", strings.TrimPrefix(server.URL, "http://"))
+	awaitSize(shell, 41, 133)
+
+	stop()
+	shell.Type("keys\x10\x11")
+	if got := shell.Wait(); got.Code != 0 || !strings.Contains(got.Stdout, "detached") {
+		t.Errorf("detach with no server: %s", got)
+	}
+}
+
 func TestProgressShowsOnlyOnATerminalAndIsErased(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
