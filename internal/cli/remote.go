@@ -92,6 +92,8 @@ func findRemote(home config.Home, name string) (remote, error) {
 	found, ok := remotes[name]
 	if err == nil && !ok {
 		err = unknownRemote(name, remotes)
+	} else if err == nil && found.Token == "" {
+		err = fault.New(fault.Invalid, "%s has no token for the remote %q", remotesPath(home), name).Fix("add the remote again with `airlock remote add`")
 	}
 	return found, err
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"encoding"
 	"errors"
 	"fmt"
@@ -50,6 +51,10 @@ func Load(home Home, options Options) (Config, error) {
 // DecodeTOML reads a TOML file strictly. Its errors name the file, the line and the key.
 func DecodeTOML[T any](path string, text []byte, into *T) error {
 	err := toml.NewDecoder(bytes.NewReader(withoutBOM(text))).DisallowUnknownFields().EnableUnmarshalerInterface().Decode(into)
+	hint := fault.HintOf(err)
+	if hint != "" { // from a value that decodes itself, which the decoder locates only when it passes it as text
+		err = cmp.Or(toml.Unmarshal(withoutBOM(text), new(T)), err)
+	}
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		first := unknown.Errors[0]
 		line, _ := first.Position()
@@ -68,7 +73,7 @@ func DecodeTOML[T any](path string, text []byte, into *T) error {
 	}
 	if err != nil {
 		return fault.New(fault.Invalid, "%s: %s", path, withoutGoTypes(strings.TrimPrefix(err.Error(), "toml: "))).
-			Fix("correct that value; the file must be TOML in UTF-8")
+			Fix("%s", cmp.Or(hint, "correct that value; the file must be TOML in UTF-8"))
 	}
 	return nil
 }

@@ -56,11 +56,12 @@ func TestBadSettingsNameTheirCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"\n[pool]\nidel = '5s'":          "config.toml:3: unknown key pool.idel",
 		"[retention]\ndisk_cap = 'lots'": `"lots" is not a size`,
-		"[pool]\nidle = 600":             `"600" is not a duration`,
+		"[pool]\nidle = 600":             `"600" is not a duration; write a number and a unit`,
+		"[pool]\nidle = '1d'":            `config.toml:2: pool.idle: "1d" is not a duration`,
 		"listen = ":                      "config.toml:1",
 	} {
 		_, err := load(t, text, nil)
-		if !fault.Is(err, fault.Invalid) || !strings.Contains(err.Error(), want) {
+		if !fault.Is(err, fault.Invalid) || !strings.Contains(fault.Describe(err), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
 	}
