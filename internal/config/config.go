@@ -53,6 +53,7 @@ type Pool struct {
 	MaxRunning int          `toml:"max_running" env:"AIRLOCK_MAX_RUNNING" doc:"Sandboxes that may run at once. Past it, the oldest idle one is parked, or the request queues."`
 	Idle       api.Duration `toml:"idle" env:"AIRLOCK_IDLE" doc:"A sandbox with no command and no client is parked after this long."`
 	Grace      api.Duration `toml:"grace" doc:"A sandbox stops itself after this long without a server."`
+	Settle     api.Duration `toml:"settle" doc:"How long a park may look for the workspace's changes. Past it, the next diff or removal looks instead."`
 	Spare      bool         `toml:"spare" doc:"Keep a native sandbox half started for two seconds after each start, for the next."`
 }
 
@@ -79,7 +80,7 @@ func Default(shared bool) Config {
 		Hosted:          defaultHosted(),
 		Requests:        Requests{Rate: 2000, Open: 2000, MaxBody: 16 << 20},
 		E2B:             E2B{Root: true, MaxTimeout: api.Duration(24 * time.Hour)},
-		Pool:            Pool{Spare: true, MaxRunning: 1000, Idle: api.Duration(15 * time.Minute), Grace: api.Duration(15 * time.Minute)},
+		Pool:            Pool{Spare: true, MaxRunning: 1000, Idle: api.Duration(15 * time.Minute), Grace: api.Duration(15 * time.Minute), Settle: api.Duration(30 * time.Second)},
 		Retention:       Retention{TTL: api.Duration(7 * 24 * time.Hour), DiskCap: 50 << 30, CacheTTL: api.Duration(7 * 24 * time.Hour), CacheSize: 20 << 30, Sweep: api.Duration(5 * time.Minute)},
 	}
 	if shared {

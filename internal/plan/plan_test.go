@@ -144,7 +144,9 @@ func TestBadSettingsStopStartUp(t *testing.T) {
 		`providers = ["docker"]`:                      `does not offer the provider "native"`,
 		`default_image = "python:3"`:                  "does not allow the image",
 		`waive = ["isolation"]`:                       "not a control that can be waived",
-		"[pool]\nmax_running = 0":                     "above zero",
+		"[pool]\nmax_running = 0":                     "pool.max_running must be above zero",
+		"[retention]\ndisk_cap = 50":                  "only 50 bytes",
+		"[profiles.a]\nbudget = -1":                   "not a usable budget",
 		"[profiles.a.agent]\nmay_allow = ['a b c']":   `profile "a"`,
 		"[profiles.a.setup.secrets]\nT = 'hunter222'": "a secret's source",
 	} {

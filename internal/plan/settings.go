@@ -13,6 +13,8 @@ import (
 	"github.com/airlock-run/airlock/internal/netrule"
 )
 
+const minDiskCap api.Size = 1 << 20
+
 // New checks a server's settings, and returns the planner for them. known
 // names the providers of this build.
 func New(settings *config.Config, known []string) (*Planner, error) {
@@ -26,8 +28,17 @@ func New(settings *config.Config, known []string) (*Planner, error) {
 		}
 	}
 	pool, retention := settings.Pool, settings.Retention
-	if pool.MaxRunning < 1 || min(pool.Idle, pool.Grace, retention.TTL, retention.Sweep) <= 0 || retention.DiskCap <= 0 {
-		return nil, invalid("every setting under [pool] and [retention] must be above zero").Fix("raise it, or remove it for the default")
+	for name, positive := range map[string]bool{
+		"pool.max_running": pool.MaxRunning > 0, "pool.idle": pool.Idle > 0, "pool.grace": pool.Grace > 0, "pool.settle": pool.Settle > 0,
+		"retention.ttl": retention.TTL > 0, "retention.sweep": retention.Sweep > 0,
+	} {
+		if !positive {
+			return nil, invalid("the setting %s must be above zero", name).Fix("raise it, or remove it for the default")
+		}
+	}
+	if retention.DiskCap < minDiskCap {
+		return nil, invalid("retention.disk_cap is only %d bytes, so every parked session without changes would be removed", retention.DiskCap).
+			Fix("give at least %s, with its unit", minDiskCap)
 	}
 	if err := checkPrices(settings.Prices); err != nil {
 		return nil, err
@@ -73,7 +84,7 @@ func (p *Planner) checkProfile(name string) error {
 	}
 	_, err = p.merge(name, profile, api.CreateRequest{})
 	_, ceilingErr := netrule.ParseAll(profile.Agent.MayAllow)
-	err = cmp.Or(err, ceilingErr)
+	err = cmp.Or(err, ceilingErr, p.SetBudget(Operator, new(Plan), profile.Budget))
 	for variable, source := range profile.Setup.Secrets {
 		err = cmp.Or(err, checkVariableName(variable), source.Check())
 	}

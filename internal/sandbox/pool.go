@@ -11,6 +11,8 @@ import (
 // the longest-idle one evicted; if none is idle, requests queue in order.
 type Pool struct {
 	capacity int
+	closed   context.Context
+	close    context.CancelCauseFunc
 
 	mu      sync.Mutex
 	held    map[*Slot]struct{}
@@ -30,13 +32,28 @@ type Slot struct {
 
 // NewPool returns a pool of the given size.
 func NewPool(capacity int) *Pool {
-	return &Pool{capacity: capacity, held: map[*Slot]struct{}{}}
+	p := &Pool{capacity: capacity, held: map[*Slot]struct{}{}}
+	p.closed, p.close = context.WithCancelCause(context.Background())
+	return p
+}
+
+// Close turns away those who wait, and all who come later.
+func (p *Pool) Close(cause error) { p.close(cause) }
+
+// Adopt is Admit for a sandbox that is running already. It never waits, so it may overfill the pool.
+func (p *Pool) Adopt(evict func()) *Slot {
+	slot := &Slot{pool: p, evict: evict}
+	p.change(func() { p.held[slot] = struct{}{} })
+	return slot
 }
 
 // Admit waits for a slot, which starts out busy; queued is called first if there
 // is a wait. evict asks the holder to give up an idle slot: it must not block or
 // call the pool, and the holder answers later with Release, Busy or Idle.
 func (p *Pool) Admit(ctx context.Context, evict, queued func()) (*Slot, error) {
+	if err := context.Cause(p.closed); err != nil {
+		return nil, err
+	}
 	slot := &Slot{pool: p, evict: evict, admitted: make(chan struct{})}
 	p.change(func() { p.waiting = append(p.waiting, slot) })
 	select {
@@ -51,6 +68,9 @@ func (p *Pool) Admit(ctx context.Context, evict, queued func()) (*Slot, error) {
 	case <-ctx.Done():
 		slot.Release()
 		return nil, context.Cause(ctx)
+	case <-p.closed.Done():
+		slot.Release()
+		return nil, context.Cause(p.closed)
 	}
 }
 
@@ -89,8 +109,8 @@ func (p *Pool) change(apply func()) {
 		p.held[next] = struct{}{}
 		close(next.admitted)
 	}
-	if len(p.waiting) > 0 {
-		p.makeRoom(len(p.waiting))
+	if excess := len(p.held) + len(p.waiting) - p.capacity; excess > 0 {
+		p.makeRoom(excess)
 	}
 }
 

@@ -22,6 +22,7 @@ const (
 	Overspent    Reason = "its user reached the daily cap on spend"
 	Killed       Reason = "it was removed"
 	Incompatible Reason = "its configuration changed"
+	Disallowed   Reason = "the server no longer allows its provider or image"
 	Broken       Reason = "its sandbox stopped answering"
 )
 

@@ -13,22 +13,21 @@ func (s *Session) admit(ctx context.Context) error {
 	if err := s.checkLifetime(); err != nil {
 		return err
 	}
-	var admitted bool
+	var admitted, running bool
 	metered := &quota.Sandbox{User: s.owner, Stop: s.overspendStopper()}
 	s.update(func() {
-		admitted, metered.Provider = s.slot != nil, s.rec.Plan.Provider
-		metered.Adopted = awake(s.state) && s.metered == nil
+		admitted, running, metered.Provider = s.slot != nil, awake(s.state), s.rec.Plan.Provider
+		metered.Adopted = running && s.metered == nil
 	})
 	if admitted {
 		return nil
 	}
-	evict := func() { s.parkIfIdle(sandbox.Evicted) }
 	if !metered.Adopted { // before another session is evicted for this one
 		if err := s.m.quota.CheckSandbox(s.owner); err != nil {
 			return err
 		}
 	}
-	slot, err := s.m.pool.Admit(ctx, evict, func() { s.status("waiting for a free sandbox") })
+	slot, err := s.takeSlot(ctx, running)
 	if err != nil {
 		return err
 	}
@@ -38,6 +37,14 @@ func (s *Session) admit(ctx context.Context) error {
 	}
 	s.update(func() { s.slot, s.metered = slot, metered })
 	return nil
+}
+
+func (s *Session) takeSlot(ctx context.Context, running bool) (*sandbox.Slot, error) {
+	evict := func() { s.parkIfIdle(sandbox.Evicted) }
+	if running { // left in the queue, it would have no server, and would stop itself
+		return s.m.pool.Adopt(evict), nil
+	}
+	return s.m.pool.Admit(ctx, evict, func() { s.status("waiting for a free sandbox") })
 }
 
 func (s *Session) releaseSlot() {

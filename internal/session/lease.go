@@ -110,7 +110,7 @@ func (s *Session) reschedule() {
 
 // isIdle needs s.mu held. A transient session's commands run only for its client.
 func (s *Session) isIdle() bool {
-	return s.box != nil && !s.rec.Term.running() && s.clients == 0 && (s.commands == 0 || s.rec.Retention.Transient)
+	return s.box != nil && !s.rec.Term.running() && s.clients == 0 && s.transfers == 0 && (s.commands == 0 || s.rec.Retention.Transient)
 }
 
 // idleDeadline needs s.mu held.
@@ -140,6 +140,8 @@ func (s *Session) parkIfIdle(reason sandbox.Reason) {
 		case b == nil:
 			return nil
 		case transient:
+			ctx, cancel := s.briefly(ctx)
+			defer cancel()
 			// A client that is only slow may yet want the changes that it meant to discard.
 			return s.end(ctx, b, abandoned)
 		}

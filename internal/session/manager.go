@@ -236,8 +236,9 @@ func (m *Manager) Adopt(ctx context.Context) error {
 	return each(m.all(), func(s *Session) error { return s.reconcile(ctx) })
 }
 
-// ParkAll parks every session, and interrupts those that are being created.
+// ParkAll parks every session for good, and interrupts those that are being created or wait for a sandbox.
 func (m *Manager) ParkAll(ctx context.Context) error {
+	m.pool.Close(errStopping)
 	return each(m.all(), func(s *Session) error {
 		s.interruptCreation(errStopping)
 		if err := s.Park(ctx); !fault.Is(err, fault.NotFound) {

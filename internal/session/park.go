@@ -25,9 +25,18 @@ func (s *Session) Park(ctx context.Context) error {
 // connection to it. The caller has the turn.
 func (s *Session) park(ctx context.Context, b *box, reason sandbox.Reason) error {
 	if b != nil {
+		ctx, cancel := s.briefly(ctx)
+		defer cancel()
 		s.settle(ctx, b)
 	}
 	return s.releaseSandbox(ctx, reason)
+}
+
+// briefly bounds a look at the files that no caller asked for, since others may be waiting for the
+// sandbox's place. What it leaves unknown, the next diff, removal or expiry finds out.
+func (s *Session) briefly(ctx context.Context) (context.Context, context.CancelFunc) {
+	limit := s.m.config.Pool.Settle
+	return context.WithTimeoutCause(ctx, limit.Std(), fault.New(fault.Unavailable, "it took longer than pool.settle, %s", limit))
 }
 
 // settle ends a sandbox's processes, looks at the files that they left, and

@@ -42,25 +42,34 @@ func (s *Session) end(ctx context.Context, b *box, mayDiscard bool) error {
 
 // Remove deletes the session and its files. Unless forced, it refuses to drop unapplied changes.
 func (s *Session) Remove(ctx context.Context, force bool) error {
-	cause := fault.New(fault.Conflict, "session %s was removed", s.id)
-	if s.interruptCreation(cause); force {
-		s.update(func() {
-			if s.interrupt != nil {
-				s.interrupt(cause)
-			}
-		})
+	if force {
+		defer s.oust()()
+		return s.locked(ctx, func(ctx context.Context) error { return s.destroy(context.WithoutCancel(ctx)) })
 	}
+	s.interruptCreation(s.errRemoved())
 	return s.locked(ctx, func(ctx context.Context) error {
-		if !force {
-			if err := s.checkNothingUnapplied(ctx); err != nil {
-				return err
-			}
+		if err := s.checkNothingUnapplied(ctx); err != nil {
+			return err
 		}
-		if _, rec := s.view(); !force && !rec.Files.Written {
+		if _, rec := s.view(); !rec.Files.Written {
 			return s.recycle(ctx)
 		}
 		return s.destroy(ctx)
 	})
+}
+
+// oust interrupts whoever has the turn, and all who get it until done is called.
+func (s *Session) oust() (done func()) {
+	s.update(func() {
+		if s.ousting++; s.interrupt != nil {
+			s.interrupt(s.errRemoved())
+		}
+	})
+	return func() { s.update(func() { s.ousting-- }) }
+}
+
+func (s *Session) errRemoved() error {
+	return fault.New(fault.Conflict, "session %s was removed", s.id)
 }
 
 func (s *Session) checkNothingUnapplied(ctx context.Context) error {

@@ -38,7 +38,10 @@ func (s *Session) expire(ctx context.Context) error {
 		if _, err := s.wake(ctx); err != nil {
 			return err
 		}
-		if err := s.park(ctx, s.takeBox(), sandbox.IdleExpired); err != nil {
+		if b := s.takeBox(); b != nil {
+			s.settle(ctx, b)
+		}
+		if err := s.releaseSandbox(ctx, sandbox.IdleExpired); err != nil {
 			return err
 		}
 		usedAt := rec.UsedAt

@@ -36,6 +36,7 @@ type Session struct {
 	changed   chan struct{} // closed and replaced at each commit
 	removed   bool
 	interrupt context.CancelCauseFunc // of whoever has the turn
+	ousting   int                     // forced removals that wait for the turn
 	report    func(api.Progress)      // set while the session is being created
 	network   network
 
@@ -44,6 +45,7 @@ type Session struct {
 	metered   *quota.Sandbox // of the latest slot; nil until this server has admitted the session
 	clients   int            // leases held for callers
 	commands  int            // commands known to be running
+	transfers int            // restores and captures under way
 	abandoned bool
 	idle      *time.Timer
 	termTimer *time.Timer
@@ -126,7 +128,9 @@ func (s *Session) lock(ctx context.Context) (_ context.Context, unlock func(), e
 		unlock()
 		return nil, nil, notFound(s.id)
 	}
-	s.interrupt = cancel
+	if s.interrupt = cancel; s.ousting > 0 {
+		cancel(s.errRemoved())
+	}
 	return ctx, unlock, nil
 }
 

@@ -164,6 +164,7 @@ func (s *Session) adopt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	reason := sandbox.Broken
 	status, err := p.Inspect(ctx, rec.Sandbox)
 	switch {
 	case fault.Is(err, fault.NotFound):
@@ -175,10 +176,12 @@ func (s *Session) adopt(ctx context.Context) error {
 		if _, err = s.wake(ctx); err == nil || ctx.Err() != nil {
 			return err
 		}
-		status.Reason = fault.Describe(err)
+		if status.Reason = fault.Describe(err); fault.Is(err, fault.Denied) {
+			reason = sandbox.Disallowed
+		}
 	}
 	s.emit(api.EventSandboxGone, "the sandbox stopped: %s; the files are kept", cmp.Or(status.Reason, "its guest ended"))
-	return s.releaseSandbox(ctx, sandbox.Broken)
+	return s.releaseSandbox(ctx, reason)
 }
 
 // liveBox returns the sandbox that takes commands, if there is one.

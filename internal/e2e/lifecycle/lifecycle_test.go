@@ -6,6 +6,8 @@ package lifecycle_test
 import (
 	"context"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -192,6 +194,52 @@ func TestAFullPoolEvictsTheIdleAndQueuesTheRest(t *testing.T) {
 	}
 }
 
+func TestASmallerPoolStillAdoptsWhatIsRunning(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	for _, name := range []string{"a", "b", "idle"} {
+		if h.OK("create", "--empty", "--name", name); name != "idle" {
+			h.OK("exec", name, "--detach", "--", "sleep", "600")
+		}
+	}
+	h.SignalServer(syscall.SIGTERM)
+	h.Configure("[pool]\nmax_running = 1")
+	awaitState(t, h, "idle", api.StateParked)
+	for _, name := range []string{"a", "b"} {
+		testenv.Same(t, "answers", h.Shell(name, "echo answers"))
+		testenv.Same(t, api.StateRunning, status(h, name).State)
+	}
+}
+
+func TestForcedRemovalAndStopDoNotWaitForTheQueue(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	h.Configure("[pool]\nmax_running = 1")
+	server := h.Serve()
+	for _, name := range []string{"removed", "queued", "busy"} {
+		h.OK("create", "--empty", "--name", name)
+	}
+	h.OK("exec", "busy", "--detach", "--", "sleep", "600")
+	var waiting []*e2e.Process
+	for _, name := range []string{"queued", "removed", "removed", "removed"} {
+		waiting = append(waiting, h.Start("exec", name, "--", "true"))
+	}
+	testenv.Eventually(t, "both sessions to queue", func() bool {
+		response := testenv.Must(http.Get(server.URL + "/metrics"))
+		defer response.Body.Close()
+		return strings.Contains(string(testenv.Must(io.ReadAll(response.Body))), "airlock_sandboxes_queued 2")
+	})
+	h.OK("rm", "--force", "removed")
+	for _, p := range waiting[1:] {
+		testenv.Same(t, api.ExitAirlock, p.Wait().Code)
+	}
+	h.OK("stop")
+	if got := waiting[0].Wait(); got.Code != api.ExitAirlock || !strings.Contains(got.Stderr, "stopping") {
+		t.Error(got)
+	}
+	testenv.Same(t, nil, h.Leaks())
+}
+
 func TestAKilledSandboxIsReportedAndReplaced(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
@@ -337,8 +385,14 @@ func TestAllowlistsApplyAgainOnWake(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	id := h.OK("create", "--empty")
-	h.OK("stop")
+	h.OK("park", id)
+	running := h.OK("create", "--empty")
+	h.SignalServer(syscall.SIGTERM)
 	h.Configure("images = ['python:3.12']")
+	awaitState(t, h, running, api.StateParked)
+	if reason := status(h, running).Reason; !strings.Contains(reason, "no longer allows") || len(h.Leaks()) > 0 {
+		t.Errorf("the running session was parked because %q, and left %q", reason, h.Leaks())
+	}
 	h.Fails(api.ExitAirlock, []string{"exec", id, "--", "true"}, "does not allow the image host")
 }
 
