@@ -55,7 +55,7 @@ func (s *Server) workspaceRoutes() {
 	const one = "/v1/sessions/{session}"
 	handleJSON(s, route{id: "upload-tree", pattern: "POST /v1/trees", summary: "Store a tree of files, in the format of docs/storage.md", takes: bytesType},
 		func(c *call, in *uploadInput) (api.TreeReceipt, error) {
-			return s.service.Sessions.ReceiveTree(c.caller, c.request.Body, in.Base, in.Project)
+			return s.service.Sessions.ReceiveTree(c.ctx, c.caller, c.request.Body, in.Base, in.Project)
 		})
 
 	handleJSON(s, route{id: "list-changes", pattern: "GET " + one + "/changes", summary: "List the changes that are not yet applied"}, listChanges)

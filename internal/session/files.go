@@ -58,7 +58,7 @@ func (rec *record) trees() []string {
 }
 
 // ReceiveTree stores a caller's upload, which is a delta against the tree base.
-func (m *Manager) ReceiveTree(caller plan.Caller, upload io.Reader, base, project string) (api.TreeReceipt, error) {
+func (m *Manager) ReceiveTree(ctx context.Context, caller plan.Caller, upload io.Reader, base, project string) (api.TreeReceipt, error) {
 	lib, err := m.workspaces.Owner(caller.User)
 	if err != nil {
 		return api.TreeReceipt{}, err
@@ -67,14 +67,23 @@ func (m *Manager) ReceiveTree(caller plan.Caller, upload io.Reader, base, projec
 	if caller.Operator {
 		capacity = math.MaxInt64
 	}
-	return lib.Receive(upload, base, project, capacity)
+	return lib.Receive(ctx, upload, base, project, capacity)
 }
 
 // Library returns the store of the content that the session's changes name.
 func (s *Session) Library() (*workspace.Library, error) { return s.m.workspaces.Owner(s.owner) }
 
-// transfer runs one restore or capture on the session's volume.
+// transfer runs one restore or capture on the session's volume. Meanwhile the pool evicts
+// other sessions, since this one could not give way.
 func (s *Session) transfer(ctx context.Context, move func(context.Context, *workspace.Volume) error) error {
+	count := func(by int) {
+		s.update(func() {
+			s.transfers += by
+			s.reschedule()
+		})
+	}
+	count(+1)
+	defer count(-1)
 	_, rec := s.view()
 	return s.m.transfer(ctx, s.owner, rec.Volume, &rec.Plan, move)
 }

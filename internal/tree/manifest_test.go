@@ -80,7 +80,7 @@ func TestUploadDescribesWhatWasSent(t *testing.T) {
 	}, func(write func(io.Writer) error) (_ []tree.Hash, err error) {
 		var body bytes.Buffer
 		testenv.Check(t, write(&body))
-		received, err = tree.ReceiveUpload(&body, nil, func(r io.Reader) error {
+		received, err = tree.ReceiveUpload(&body, nil, nil, func(r io.Reader) error {
 			content, err := io.ReadAll(r)
 			stored[tree.Sum(content)] = true
 			return err
@@ -123,7 +123,7 @@ func FuzzReceiveUpload(f *testing.F) {
 		})
 	testenv.Check(f, err)
 	f.Fuzz(func(t *testing.T, upload []byte) {
-		files, err := tree.ReceiveUpload(bytes.NewReader(upload), nil, func(r io.Reader) error {
+		files, err := tree.ReceiveUpload(bytes.NewReader(upload), nil, nil, func(r io.Reader) error {
 			_, err := io.Copy(io.Discard, r)
 			return err
 		})

@@ -47,11 +47,23 @@ func WriteDelta(w *bufio.Writer, delta Delta, fields Fields) {
 	_, _ = w.Write(data)
 }
 
-// ReadDelta reads what WriteDelta wrote. Manifest.Apply validates it.
-func ReadDelta(r *bufio.Reader) (Delta, error) {
+// Reserve hears the size of a list that is about to be read, and may wait for memory to hold it.
+type Reserve func(entries int) error
+
+// entryMemory is about what an Entry takes. Long paths count as further entries.
+const entryMemory = 128
+
+// ReadDelta reads what WriteDelta wrote. Manifest.Apply validates it. reserve may be nil.
+func ReadDelta(r *bufio.Reader, reserve Reserve) (Delta, error) {
 	length, err := ReadNumber(r, maxEncoded)
 	if err != nil {
 		return nil, err
+	}
+	if head, _ := r.Peek(min(length, 1+binary.MaxVarintLen64)); len(head) > 0 && reserve != nil {
+		count, _ := binary.Uvarint(head[1:]) // AppendDecoded checks it
+		if err := reserve(max(int(min(count, MaxEntries)), length/entryMemory)); err != nil {
+			return nil, err
+		}
 	}
 	// Memory follows the bytes that arrive, not the length that the peer claims.
 	var data []byte

@@ -99,7 +99,7 @@ func sendContents(out *bufio.Writer, files Manifest, wanted map[Hash]bool, open 
 
 // ReceiveUpload hands each content of an upload to put, which reads it to its
 // end, and returns base changed by the upload's delta.
-func ReceiveUpload(r io.Reader, base Manifest, put func(io.Reader) error) (Manifest, error) {
+func ReceiveUpload(r io.Reader, base Manifest, reserve Reserve, put func(io.Reader) error) (Manifest, error) {
 	in := bufio.NewReaderSize(r, StreamBuffer)
 	for range MaxEntries + 1 {
 		more, err := ReadNumber(in, 1)
@@ -112,7 +112,7 @@ func ReceiveUpload(r io.Reader, base Manifest, put func(io.Reader) error) (Manif
 			}
 			continue
 		}
-		delta, err := ReadDelta(in)
+		delta, err := ReadDelta(in, reserve)
 		if err != nil {
 			return nil, err
 		}

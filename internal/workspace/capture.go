@@ -37,8 +37,9 @@ type Captured struct {
 
 // Capture stores the volume's files, at a cost of one stat for each and a read of those that changed.
 func (v *Volume) Capture(ctx context.Context, guest *link.Guest, options CaptureOptions) (got Captured, err error) {
-	c := &capture{batch: v.lib.newBatch(cmp.Or(options.MaxBytes, tree.MaxBytes))}
+	c := &capture{batch: v.lib.newBatch(cmp.Or(options.MaxBytes, tree.MaxBytes)), reserved: v.lib.newReservation(ctx)}
 	defer c.close()
+	defer c.reserved.release()
 	ids := []*string{&got.Workspace, &got.Home}
 	if options.Against != nil {
 		ids = ids[:1]
@@ -73,6 +74,8 @@ func (v *Volume) Capture(ctx context.Context, guest *link.Guest, options Capture
 // capture is the treesync.Receiver of one Capture.
 type capture struct {
 	*batch
+	reserved *reservation
+
 	view    *view         // nil to read everything
 	passed  []*tree.Entry // files of unknown content that were not read, in order
 	written bool          // the workspace is known to differ from the start
@@ -81,7 +84,10 @@ type capture struct {
 // look lists a directory, and again if what it read shows that a diff needs more.
 func (c *capture) look(ctx context.Context, guest *link.Guest, dir treesync.Dir, index tree.Manifest) (tree.Manifest, []tree.Skipped, error) {
 	for range maxLooks {
-		listing, skipped, err := treesync.Capture(ctx, guest.Conn(), dir, index, c)
+		if err := c.reserved.grow(len(index)); err != nil {
+			return nil, nil, err
+		}
+		listing, skipped, err := treesync.Capture(ctx, guest.Conn(), dir, index, c.reserved.grow, c)
 		if err != nil || len(c.passed) == 0 || !c.view.written(listing, false) {
 			return listing, skipped, err
 		}

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/tree"
 )
@@ -75,8 +77,9 @@ func (s *Store) Close() error {
 
 // Library is one owner's content and trees. It is safe for concurrent use.
 type Library struct {
-	dir    string
-	memory *memory
+	dir       string
+	memory    *memory
+	inTransit *semaphore.Weighted // see reservation
 
 	mu       sync.RWMutex
 	index    map[tree.Hash]location
@@ -91,7 +94,7 @@ type Library struct {
 }
 
 func openLibrary(dir string, memory *memory) (*Library, error) {
-	l := &Library{dir: dir, memory: memory, index: map[tree.Hash]location{}, used: map[string]time.Time{}}
+	l := &Library{dir: dir, memory: memory, inTransit: semaphore.NewWeighted(entriesInTransit), index: map[tree.Hash]location{}, used: map[string]time.Time{}}
 	files, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err

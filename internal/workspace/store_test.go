@@ -5,13 +5,16 @@ package workspace
 import (
 	"bufio"
 	"bytes"
+	"encoding/binary"
 	"io"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/airlock-run/airlock/internal/fault"
@@ -38,7 +41,7 @@ func upload(t testing.TB, lib *Library, dir, base string) (id string, sent int) 
 			var body bytes.Buffer
 			testenv.Check(t, write(&body))
 			sent += body.Len()
-			receipt, err := lib.Receive(&body, base, "project", tree.MaxBytes)
+			receipt, err := lib.Receive(t.Context(), &body, base, "project", tree.MaxBytes)
 			for _, hash := range receipt.Missing {
 				missing = append(missing, testenv.Must(tree.ParseHash(hash)))
 			}
@@ -136,7 +139,7 @@ func TestABadUploadStoresNothing(t *testing.T) {
 		if name == "no room" {
 			capacity, kind = entry.Size, fault.Exhausted
 		}
-		if _, err := lib.Receive(&body, "", "", capacity); !fault.Is(err, kind) {
+		if _, err := lib.Receive(t.Context(), &body, "", "", capacity); !fault.Is(err, kind) {
 			t.Errorf("%s: %v", name, err)
 		}
 		testenv.Same(t, before, packBytes(lib))
@@ -217,4 +220,38 @@ func TestUploadsAtOnce(t *testing.T) {
 	for i, id := range ids {
 		testenv.Same(t, files(i), contents(t, lib, id))
 	}
+}
+
+func TestLargeListsTakeTurnsForEachOwner(t *testing.T) {
+	s, lib := open(t, t.TempDir())
+	synctest.Test(t, func(t *testing.T) {
+		// announce starts the upload of a list, and returns whether the library has gone on to read its entries.
+		announce := func(lib *Library, entries int) (reading *atomic.Bool, cut func()) {
+			body, send := io.Pipe()
+			reading = new(atomic.Bool)
+			go func() {
+				_, _ = lib.Receive(t.Context(), body, "", "", tree.MaxBytes)
+				_ = body.Close()
+			}()
+			go func() {
+				head := binary.AppendUvarint(append(binary.AppendUvarint([]byte{0}, 1000), 1), uint64(entries))
+				_, _ = send.Write(append(head, make([]byte, 16)...))
+				_, err := send.Write([]byte{0})
+				reading.Store(err == nil)
+			}()
+			synctest.Wait()
+			return reading, func() { _ = send.Close() }
+		}
+		first, cutFirst := announce(lib, tree.MaxEntries)
+		second, cutSecond := announce(lib, tree.MaxEntries/2)
+		small, cutSmall := announce(lib, smallList)
+		foreign, cutForeign := announce(testenv.Must(s.Owner("bob")), tree.MaxEntries)
+		testenv.Same(t, []bool{true, false, true, true}, []bool{first.Load(), second.Load(), small.Load(), foreign.Load()})
+		cutFirst()
+		synctest.Wait()
+		testenv.Same(t, true, second.Load())
+		cutSecond()
+		cutSmall()
+		cutForeign()
+	})
 }

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"hash/crc32"
 	"io"
@@ -219,7 +220,12 @@ func (b *batch) lacks(files tree.Manifest) (missing []tree.Hash, err error) {
 // Receive reads an upload, which is a delta against the tree base. The latest
 // tree of each project outlives its sessions, as the base of the next upload.
 // The upload may not take the library past capacity.
-func (l *Library) Receive(upload io.Reader, base, project string, capacity int64) (api.TreeReceipt, error) {
+func (l *Library) Receive(ctx context.Context, upload io.Reader, base, project string, capacity int64) (api.TreeReceipt, error) {
+	reserved := l.newReservation(ctx)
+	defer reserved.release()
+	if err := reserved.grow(l.roughEntries(base)); err != nil {
+		return api.TreeReceipt{}, err
+	}
 	files, err := l.Manifest(base)
 	if err != nil {
 		return api.TreeReceipt{}, err
@@ -227,7 +233,7 @@ func (l *Library) Receive(upload io.Reader, base, project string, capacity int64
 	room := max(capacity-l.size(), 0)
 	b := l.newBatch(min(room, tree.MaxBytes))
 	defer b.close()
-	files, err = tree.ReceiveUpload(upload, files, func(content io.Reader) error {
+	files, err = tree.ReceiveUpload(upload, files, reserved.grow, func(content io.Reader) error {
 		_, _, err := b.Put(content)
 		return err
 	})

@@ -81,6 +81,11 @@ func (v *Volume) Fill(ctx context.Context, guest *link.Guest, with Snapshot) err
 func (v *Volume) Seal() { v.lib.sealed.Store(v.name, nil) }
 
 func (v *Volume) restore(ctx context.Context, guest *link.Guest, to Snapshot, empty bool) error {
+	reserved := v.lib.newReservation(ctx)
+	defer reserved.release()
+	if err := reserved.grow(v.lib.roughEntries(to.Workspace) + v.lib.roughEntries(to.Home)); err != nil {
+		return err
+	}
 	_, sealed := v.lib.sealed.LoadAndDelete(v.name)
 	for i, id := range []string{to.Workspace, to.Home} {
 		if empty && id == "" {
@@ -95,7 +100,7 @@ func (v *Volume) restore(ctx context.Context, guest *link.Guest, to Snapshot, em
 		if err != nil {
 			return err
 		}
-		stamped, err := treesync.Restore(ctx, guest.Conn(), s.Dir, vouched(target, v.lib.memory.index(s.trusted)), v.lib.send)
+		stamped, err := treesync.Restore(ctx, guest.Conn(), s.Dir, vouched(target, v.lib.memory.index(s.trusted)), reserved.grow, v.lib.send)
 		if err != nil {
 			return fmt.Errorf("fill %s: %w", s.Root, err)
 		}

@@ -149,11 +149,13 @@ func TestRepliesCannotNameAPathOutside(t *testing.T) {
 func TestAStalledGuestHoldsUpOnlyItsOwnCallers(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
+	h.Configure("[pool]\nmax_running = 2\nsettle = '1h'")
 	g := newImpostor(t, h)
 
 	g.stall("tree.capture", listing(file("slow", 5))+number(5)+"ab")
 	diff := h.Start("diff", "s")
 	<-g.asked
+	h.OK("create", "--empty") // the pool is full, and must evict this one although "s" has gone unused for longer
 	h.Write("file", "neighbour")
 	testenv.Same(t, "neighbour", h.OK("run", "--", "cat", "file"))
 	h.OK("ls")
@@ -168,6 +170,16 @@ func TestAStalledGuestHoldsUpOnlyItsOwnCallers(t *testing.T) {
 	h.OK("rm", "--force", "s")
 	park.Wait()
 	testenv.Same(t, nil, h.Leaks())
+}
+
+func TestAStalledGuestCannotHoldUpAPark(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	h.Configure("[pool]\nsettle = '200ms'")
+	newImpostor(t, h).stall("tree.capture", accepted)
+	h.OK("park", "s")
+	h.Fails(api.ExitAirlock, []string{"rm", "s"}, "not applied")
+	wantWorkKept(t, h)
 }
 
 func TestAGuestThatCannotGreetIsReplaced(t *testing.T) {

@@ -26,7 +26,7 @@ func call(ctx context.Context, conn *wire.Conn, method wire.Method[Dir, wire.Non
 
 // Restore makes a directory equal target, as tree.Restore does, and returns
 // target with the guest's stamps. send writes the content of one file.
-func Restore(ctx context.Context, conn *wire.Conn, dir Dir, target tree.Manifest, send func(*bufio.Writer, *tree.Entry) error) (stamped tree.Manifest, err error) {
+func Restore(ctx context.Context, conn *wire.Conn, dir Dir, target tree.Manifest, reserve tree.Reserve, send func(*bufio.Writer, *tree.Entry) error) (stamped tree.Manifest, err error) {
 	err = call(ctx, conn, restore, dir, func(x exchange, stream io.Writer) error {
 		tree.WriteDelta(x.out, tree.Delta(target), tree.Hashes|tree.Times|tree.Stamps)
 		if err := x.out.Flush(); err != nil {
@@ -47,7 +47,7 @@ func Restore(ctx context.Context, conn *wire.Conn, dir Dir, target tree.Manifest
 		if _, err := x.readReport(); err != nil {
 			return err
 		}
-		stamps, err := tree.ReadDelta(x.in)
+		stamps, err := tree.ReadDelta(x.in, reserve)
 		stamped = withStamps(target, stamps)
 		return err
 	})
@@ -87,7 +87,7 @@ type Receiver interface {
 }
 
 // Capture lists a directory and reads the files that to chooses. It returns the next index.
-func Capture(ctx context.Context, conn *wire.Conn, dir Dir, index tree.Manifest, to Receiver) (listing tree.Manifest, skipped []tree.Skipped, err error) {
+func Capture(ctx context.Context, conn *wire.Conn, dir Dir, index tree.Manifest, reserve tree.Reserve, to Receiver) (listing tree.Manifest, skipped []tree.Skipped, err error) {
 	err = call(ctx, conn, capture, dir, func(x exchange, _ io.Writer) (err error) {
 		tree.WriteDelta(x.out, tree.Delta(index), tree.Hashes|tree.Times|tree.Stamps)
 		if err := x.out.Flush(); err != nil {
@@ -96,7 +96,7 @@ func Capture(ctx context.Context, conn *wire.Conn, dir Dir, index tree.Manifest,
 		if skipped, err = x.readReport(); err != nil {
 			return err
 		}
-		delta, err := tree.ReadDelta(x.in)
+		delta, err := tree.ReadDelta(x.in, reserve)
 		if err != nil {
 			return err
 		}

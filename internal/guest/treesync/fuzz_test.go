@@ -70,7 +70,7 @@ func FuzzGuestsAnswers(f *testing.F) {
 		_ = out.Flush()
 		conn, received := answering(t, answer.Bytes()), hasher{}
 
-		if listing, _, err := Capture(t.Context(), conn, Dir{}, nil, received); err == nil {
+		if listing, _, err := Capture(t.Context(), conn, Dir{}, nil, nil, received); err == nil {
 			for _, e := range listing {
 				if tree.CheckPath(e.Path) != nil || e.Kind == tree.File && !received[e.Hash] {
 					t.Errorf("a capture believed %+v", e)
@@ -78,7 +78,7 @@ func FuzzGuestsAnswers(f *testing.F) {
 			}
 		}
 		target := tree.Manifest{{Path: "ours", Kind: tree.File, Hash: tree.EmptyHash}}
-		stamped, err := Restore(t.Context(), conn, Dir{}, target, func(*bufio.Writer, *tree.Entry) error { return nil })
+		stamped, err := Restore(t.Context(), conn, Dir{}, target, nil, func(*bufio.Writer, *tree.Entry) error { return nil })
 		if err == nil && stamped.Digest() != target.Digest() {
 			t.Errorf("a restore believed %+v", stamped)
 		}

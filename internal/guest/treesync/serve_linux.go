@@ -32,7 +32,7 @@ func Register(routes wire.Routes) {
 			// Manifests are a few large objects: collecting them as they grow would cost more than the scan.
 			defer debug.SetGCPercent(debug.SetGCPercent(400))
 			x := newExchange(accept(wire.None{}))
-			given, err := tree.ReadDelta(x.in)
+			given, err := tree.ReadDelta(x.in, nil)
 			if err != nil {
 				return err
 			}
