@@ -29,7 +29,8 @@ type Provider interface {
 	// cheap when the image is ready. status, which may be nil, takes progress lines.
 	ResolveImage(ctx context.Context, ref string, status func(string)) (Image, error)
 
-	// CreateVolume makes durable storage with an empty workspace and home.
+	// CreateVolume makes durable storage with an empty workspace and home. It need
+	// outlive a crash of the host only once a Create over it has returned.
 	CreateVolume(ctx context.Context, spec VolumeSpec) error
 	// RemoveVolume deletes a volume that no sandbox uses. The space may come back later.
 	RemoveVolume(ctx context.Context, name string) error

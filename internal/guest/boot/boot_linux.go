@@ -33,7 +33,9 @@ func Main([]string) error {
 		step{StepNamespace, emptyBoundingSet},
 		step{StepProc, s.openProc},
 		step{StepNetwork, egress.PrepareNetwork},
+		step{StepMounts, s.openDevices},
 	)
+	warmUp()
 	control := os.NewFile(ControlFD, "control")
 	var err error
 	if s.Spec, s.trees, err = receive(control); err != nil {

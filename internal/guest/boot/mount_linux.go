@@ -101,18 +101,8 @@ func (s *sandbox) openProc() (err error) {
 	return err
 }
 
-// stage takes hold of all that the sandbox needs from the host, and moves into the staging directory.
-func (s *sandbox) stage() error {
-	for _, tree := range s.Trees[len(s.trees):] {
-		fd, err := tree.Open()
-		if err != nil {
-			return err
-		}
-		s.trees = append(s.trees, fd)
-	}
-	for _, bind := range s.Binds {
-		s.pending = append(s.pending, mount{s.trees[bind.Tree], bind.Target, bind.Seed})
-	}
+// openDevices takes hold of what every sandbox has in /dev and /sys.
+func (s *sandbox) openDevices() error {
 	for _, name := range devices {
 		if err := s.show("/dev/"+name, "/dev/"+name, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_RDONLY); err != nil {
 			return err
@@ -127,7 +117,21 @@ func (s *sandbox) stage() error {
 		return err
 	}
 	s.pending = append(s.pending, mount{fd: terminals, target: "/dev/pts"})
+	return nil
+}
 
+// stage takes hold of the rest that the sandbox needs from the host, and moves into the staging directory.
+func (s *sandbox) stage() error {
+	for _, tree := range s.Trees[len(s.trees):] {
+		fd, err := tree.Open()
+		if err != nil {
+			return err
+		}
+		s.trees = append(s.trees, fd)
+	}
+	for _, bind := range s.Binds {
+		s.pending = append(s.pending, mount{s.trees[bind.Tree], bind.Target, bind.Seed})
+	}
 	stage, err := newFilesystem("tmpfs", plain, "mode=0755", "size="+strconv.FormatInt(s.ShmBytes, 10))
 	if err != nil {
 		return err

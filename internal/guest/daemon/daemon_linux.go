@@ -25,6 +25,7 @@ const (
 	firstGrace = time.Minute
 	// The workload may be able to reach the listener, and must not use up the guest's descriptors.
 	maxStrangers = 64
+	reserveDelay = 300 * time.Microsecond
 	acceptPause  = 20 * time.Millisecond
 )
 
@@ -72,7 +73,6 @@ func Run(options Options) error {
 			handler(ctx, stream)
 		}
 	}
-	go self.ReserveThreads()
 	for {
 		raw, err := options.Listener.Accept()
 		switch {
@@ -154,6 +154,9 @@ func (d *daemon) configure(_ context.Context, settings wire.Settings) (wire.Info
 	}
 	d.processes.Configure(settings.Workdir, settings.Limits)
 	info := wire.Info{Running: d.processes.Running(), Configured: d.configured, Root: self.OffersRoot(), Now: time.Now().UTC()}
+	if !d.configured { // once this is answered, while the server records the sandbox
+		time.AfterFunc(reserveDelay, self.ReserveThreads)
+	}
 	d.settings, d.configured = settings, true
 	return info, nil
 }

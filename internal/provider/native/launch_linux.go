@@ -113,6 +113,9 @@ func (l *launch) run(ctx context.Context) (net.Conn, error) {
 	if err == nil {
 		err = l.await(ctx, guest)
 	}
+	if err == nil {
+		err = l.awaitVolume(l.spec.Volume)
+	}
 	if err == nil && l.seeding {
 		err = adoptSeed(l.volume)
 	}

@@ -76,8 +76,9 @@ type Provider struct {
 	capabilities *provider.Capabilities
 
 	mu        sync.Mutex
-	processes map[string]*process // of the sandboxes that are known to run
-	owners    map[owner]*os.File  // user namespaces for idmapped mounts
+	processes map[string]*process     // of the sandboxes that are known to run
+	syncing   map[string]func() error // by volume; see CreateVolume
+	owners    map[owner]*os.File      // user namespaces for idmapped mounts
 }
 
 var (
@@ -112,6 +113,7 @@ func New(options Options) (*Provider, error) {
 		guest:     guestProgram{path: options.Guest},
 		starting:  make(chan struct{}, maxStarting()),
 		processes: map[string]*process{},
+		syncing:   map[string]func() error{},
 		owners:    map[owner]*os.File{},
 	}
 	p.cgroups = sync.OnceValue(func() *cgroup.Host { return cgroup.Detect(p.prefix, options.Cgroup) })

@@ -14,7 +14,7 @@ import (
 
 const (
 	// spareDelay lets a new sandbox answer its first command, and a burst of starts end.
-	spareDelay = 3 * time.Millisecond
+	spareDelay = 12 * time.Millisecond
 	// spareLife is short: milliseconds matter only where starts come often, and an
 	// idle server should hold no process, nor an old view of the host's mounts.
 	spareLife = 2 * time.Second

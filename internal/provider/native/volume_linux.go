@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -24,13 +25,33 @@ const (
 )
 
 // CreateVolume implements provider.Provider. A volume that exists keeps its files.
+// It reaches the disk while its first sandbox starts, which waits for that.
 func (p *Provider) CreateVolume(_ context.Context, spec provider.VolumeSpec) error {
 	dir, err := p.makeVolume(spec)
-	if err == nil {
-		err = syncPaths(filepath.Join(dir, workspaceDir), filepath.Join(dir, homeDir), dir, filepath.Dir(dir))
-	}
 	if err != nil {
 		return fmt.Errorf("create volume %s: %w", spec.Name, err)
+	}
+	synced := sync.OnceValue(func() error {
+		return syncPaths(filepath.Join(dir, workspaceDir), filepath.Join(dir, homeDir), dir, filepath.Dir(dir))
+	})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.syncing[spec.Name] = synced
+	p.watchers.Go(func() { _ = synced() })
+	return nil
+}
+
+// awaitVolume returns once a new volume is on the disk.
+func (p *Provider) awaitVolume(name string) error {
+	p.mu.Lock()
+	synced := p.syncing[name]
+	delete(p.syncing, name)
+	p.mu.Unlock()
+	if synced == nil {
+		return nil
+	}
+	if err := synced(); err != nil {
+		return fmt.Errorf("create volume %s: %w", name, err)
 	}
 	return nil
 }
@@ -51,6 +72,7 @@ func (p *Provider) makeVolume(spec provider.VolumeSpec) (dir string, err error) 
 
 // RemoveVolume implements provider.Provider.
 func (p *Provider) RemoveVolume(_ context.Context, name string) error {
+	_ = p.awaitVolume(name)
 	return p.discard(provider.KindVolume, name)
 }
 
