@@ -6,10 +6,10 @@ import (
 )
 
 func FuzzReference(f *testing.F) {
-	for _, seed := range []string{"host", "python:3.12", "ghcr.io/acme/app@sha256:" + strings.Repeat("a", 64), "ghcr.io/acme/../x", "oci:/srv/base:v1", "ghcr.io/acme/*"} {
+	for _, seed := range []string{"host", "python:3.12", "registry.example/team/app@sha256:" + strings.Repeat("a", 64), "registry.example/team/../x", "oci:/srv/base:v1", "registry.example/team/*"} {
 		f.Add(seed)
 	}
-	acme, _ := ParseAllowlist([]string{"ghcr.io/acme/*"})
+	team, _ := ParseAllowlist([]string{"registry.example/team/*"})
 	f.Fuzz(func(t *testing.T, text string) {
 		_, _ = ParseAllowlist([]string{text})
 		ref, err := Parse(text)
@@ -19,7 +19,7 @@ func FuzzReference(f *testing.F) {
 		if again, err := Parse(ref.String()); err != nil || again != ref {
 			t.Errorf("%+v is read back as %+v, %v", ref, again, err)
 		}
-		if acme.Allows(ref) && (!strings.HasPrefix(ref.String(), "ghcr.io/acme/") || strings.Contains(ref.Repository, "/..")) {
+		if team.Allows(ref) && (!strings.HasPrefix(ref.String(), "registry.example/team/") || strings.Contains(ref.Repository, "/..")) {
 			t.Errorf("the allowlist admits %s", ref)
 		}
 	})

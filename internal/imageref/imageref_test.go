@@ -34,8 +34,8 @@ func TestParseNormalises(t *testing.T) {
 
 func TestParseRefuses(t *testing.T) {
 	for _, text := range []string{
-		"", "Python", "a b", "python:..", "python@sha256:abc", "https://ghcr.io/acme/app", "./image.tar", "/srv/base", "oci:base", "oci:",
-		"ghcr.io/acme/../evil/app", "ghcr.io/acme//app", "ghcr.io/acme/%2e%2e/app", "ghcr.io@evil.example/app", "ghcr.io./acme/app",
+		"", "Python", "a b", "python:..", "python@sha256:abc", "https://registry.example/team/app", "./image.tar", "/srv/base", "oci:base", "oci:",
+		"registry.example/team/../evil/app", "registry.example/team//app", "registry.example/team/%2e%2e/app", "registry.example@evil.example/app", "registry.example./team/app",
 	} {
 		if ref, err := imageref.Parse(text); !fault.Is(err, fault.Invalid) || fault.HintOf(err) == "" {
 			t.Errorf("Parse(%q) = %v, %v; want a refusal with a fix", text, ref, err)
@@ -54,9 +54,9 @@ func TestAllowlist(t *testing.T) {
 		{"python" + digest, []string{"python:any" + digest}, []string{"python", "python" + otherDigest, "evil.example/python" + digest}},
 		{"python:3.*", []string{"python:3.12-slim"}, []string{"python:31", "python:3.12" + digest, "pythonx:3.1"}},
 		{"python:*", []string{"python", "python" + digest}, []string{"library/python/sub", "host"}},
-		{"ghcr.io/acme/*", []string{"GHCR.io/acme/app:1", "ghcr.io/acme/a/b" + digest}, []string{"ghcr.io/acme", "ghcr.io/acme-evil/app", "ghcr.io.evil.example/acme/app", "oci:/ghcr.io/acme/app"}},
-		{"acme/*", []string{"docker.io/acme/app"}, []string{"acme", "acme.example/app"}},
-		{"docker.io/*", []string{"python", "acme/app"}, []string{"host", "docker.io:5000/app"}},
+		{"registry.example/team/*", []string{"REGISTRY.example/team/app:1", "registry.example/team/a/b" + digest}, []string{"registry.example/team", "registry.example/team-evil/app", "registry.example.evil.example/team/app", "oci:/registry.example/team/app"}},
+		{"team/*", []string{"docker.io/team/app"}, []string{"team", "team.example/app"}},
+		{"docker.io/*", []string{"python", "team/app"}, []string{"host", "docker.io:5000/app"}},
 		{"localhost:5000/*", []string{"localhost:5000/app"}, []string{"localhost:5001/app"}},
 		{"oci:/srv/base", []string{"oci:/srv/base/"}, []string{"oci:/srv/base/../other", "docker-archive:/srv/base"}},
 	} {
@@ -72,9 +72,17 @@ func TestAllowlist(t *testing.T) {
 			}
 		}
 	}
-	for _, pattern := range []string{"", "*", "*/*", "*.example/app", "ghcr.io/acme*", "ghcr.io/*/app", "python@sha256:*", "python:[a]*", "localhost:*/app"} {
+	for _, pattern := range []string{"", "*", "*/*", "*.example/app", "registry.example/team*", "registry.example/*/app", "python@sha256:*", "python:[a]*", "localhost:*/app"} {
 		if _, err := imageref.ParseAllowlist([]string{pattern}); !fault.Is(err, fault.Invalid) {
 			t.Errorf("pattern %q: got %v, want a refusal", pattern, err)
+		}
+	}
+}
+
+func TestAColonInTheNameOfASavedImage(t *testing.T) {
+	for text, want := range map[string][2]string{"/app:1.tar": {"/app:1.tar", ""}, "/app:1.tar:app:1": {"/app:1.tar", "app:1"}, "/saved:app:1": {"/saved", "app:1"}} {
+		if got, err := imageref.Parse("docker-archive:" + text); err != nil || [2]string{got.Path, got.Tag} != want {
+			t.Errorf("%s: got %+v, %v", text, got, err)
 		}
 	}
 }
@@ -86,6 +94,7 @@ func TestAbsolute(t *testing.T) {
 		"oci:base:v1": "oci:" + dir + "/base:v1",
 		"./app.tar":   "docker-archive:" + dir + "/app.tar",
 		".":           "oci:" + dir,
+		"tasks/1.tar": "docker-archive:" + dir + "/tasks/1.tar",
 	} {
 		if got := imageref.Absolute(text, dir); got != want {
 			t.Errorf("Absolute(%q) = %q, want %q", text, got, want)

@@ -7,6 +7,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -72,13 +73,18 @@ func splitLocal(text string) (Ref, bool) {
 	prefix, rest, found := strings.Cut(text, ":")
 	if kind := Kind(prefix); found && (kind == Layout || kind == Archive) {
 		where, tag, _ := strings.Cut(rest, ":")
+		// Saved images are often named after their tags, as python:3.12.tar is.
+		if stem, after, found := strings.Cut(rest+":", ".tar:"); found && kind == Archive {
+			where, tag = stem+".tar", strings.TrimSuffix(after, ":")
+		}
 		return Ref{Kind: kind, Path: where, Tag: tag}, true
 	}
 	return Ref{}, false
 }
 
+// looksLikePath keeps a saved image, such as tasks/one.tar, from being taken for a stranger's repository.
 func looksLikePath(text string) bool {
-	return strings.HasPrefix(text, "/") || strings.HasPrefix(text, ".")
+	return strings.HasPrefix(text, "/") || strings.HasPrefix(text, ".") || slices.Contains([]string{".tar", ".gz", ".tgz"}, path.Ext(text))
 }
 
 func parseRegistry(text string) (Ref, error) {

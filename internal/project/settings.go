@@ -87,9 +87,10 @@ func (s *Settings) Anchor(dir string) {
 			s.Setup.SecretFiles[i] = anchor(source) + ":" + target
 		}
 	}
-	if s.Image != "" {
-		s.Image = imageref.Absolute(s.Image, dir)
+	if strings.HasPrefix(s.Image, "~/") {
+		s.Image = anchor(s.Image)
 	}
+	s.Image = imageref.Absolute(s.Image, dir)
 }
 
 // over returns s with its gaps filled from the file's settings. Lists add up, but
