@@ -64,7 +64,7 @@ func newRegistry(t *testing.T) *testRegistry {
 	blobs := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		r.requests.Add(1)
-		if user, password, _ := request.BasicAuth(); user != "ada" || password != "sesame" {
+		if user, password, _ := request.BasicAuth(); user != "puller" || password != "sesame" {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
 			w.WriteHeader(http.StatusUnauthorized)
 			return
@@ -80,7 +80,7 @@ func newRegistry(t *testing.T) *testRegistry {
 	t.Cleanup(server.Close)
 	r.host = server.Listener.Addr().String()
 	t.Setenv("DOCKER_CONFIG", filepath.Dir(r.config))
-	check(t, os.WriteFile(r.config, fmt.Appendf(nil, `{"auths":{%q:{"auth":%q}}}`, r.host, base64.StdEncoding.EncodeToString([]byte("ada:sesame"))), 0o600))
+	check(t, os.WriteFile(r.config, fmt.Appendf(nil, `{"auths":{%q:{"auth":%q}}}`, r.host, base64.StdEncoding.EncodeToString([]byte("puller:sesame"))), 0o600))
 	return r
 }
 
@@ -91,7 +91,7 @@ func (r *testRegistry) counter(digest string) *atomic.Int64 {
 
 func (r *testRegistry) push(t *testing.T, repository string, pushed remote.Taggable) imageref.Ref {
 	text := r.host + "/" + repository
-	check(t, remote.Push(must(name.ParseReference(text)), pushed, remote.WithAuth(&authn.Basic{Username: "ada", Password: "sesame"})))
+	check(t, remote.Push(must(name.ParseReference(text)), pushed, remote.WithAuth(&authn.Basic{Username: "puller", Password: "sesame"})))
 	return must(imageref.Parse(text))
 }
 
@@ -192,7 +192,7 @@ func TestCredentialHelper(t *testing.T) {
 	check(t, os.WriteFile(r.config, []byte(`{"credsStore":"test"}`), 0o600))
 	wantFault(t, s, ref, fault.Unavailable, "credential helper")
 	bin := t.TempDir()
-	check(t, os.WriteFile(bin+"/docker-credential-test", []byte("#!/bin/sh\necho '{\"Username\":\"ada\",\"Secret\":\"sesame\"}'\n"), 0o755))
+	check(t, os.WriteFile(bin+"/docker-credential-test", []byte("#!/bin/sh\necho '{\"Username\":\"puller\",\"Secret\":\"sesame\"}'\n"), 0o755))
 	t.Setenv("PATH", bin)
 	wantTop(t, s, ref, "private")
 }

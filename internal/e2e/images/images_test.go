@@ -4,6 +4,7 @@
 package images_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -15,6 +16,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/compression"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/moby/moby/client"
 
 	"github.com/airlock-run/airlock/api"
@@ -74,6 +81,24 @@ func runImages(t *testing.T, h *e2e.Home) {
 	t.Run("Bare", func(t *testing.T) {
 		got := h.For(t).OK("run", "--empty", "--image", imagetest.Bare(t), "--", "/app/busybox", "sh", "-c", "touch /tmp/x /dev/shm/x ~/x && whoami && echo $IMAGE")
 		want(t, got, "user\nbare")
+	})
+
+	t.Run("LayoutWithZstd", func(t *testing.T) {
+		h := h.For(t)
+		files := imagetest.Tar(t, imagetest.File("packed", 0o644, "by zstd"))
+		layer := testenv.Must(tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files)), nil },
+			tarball.WithCompression(compression.ZStd), tarball.WithMediaType(types.OCILayerZStd)))
+		base := testenv.Must(tarball.ImageFromPath(strings.TrimPrefix(busybox, "docker-archive:"), nil))
+		dir := testenv.Must(layout.Write(t.TempDir(), empty.Index))
+		testenv.Check(t, dir.AppendImage(testenv.Must(mutate.AppendLayers(base, layer))))
+		run := []string{"run", "--empty", "--image", string(dir), "--", "cat", "/packed"}
+
+		blob := filepath.Join(string(dir), "blobs", "sha256", testenv.Must(layer.Digest()).Hex)
+		whole := testenv.Must(os.ReadFile(blob))
+		testenv.Check(t, os.WriteFile(blob, whole[:len(whole)/2], 0o600))
+		h.Fails(125, run, "read image oci:", "export it again")
+		testenv.Check(t, os.WriteFile(blob, whole, 0o600))
+		testenv.Same(t, "by zstd", h.OK(run...))
 	})
 
 	t.Run("SetupThenAgent", func(t *testing.T) {
@@ -151,7 +176,7 @@ func TestAdminPullsOnlyWhatIsAllowed(t *testing.T) {
 	local := imagetest.Bare(t)
 	h.Configure(fmt.Sprintf(`images = ["host", %q]`, local))
 	server := h.Serve()
-	admin := server.Client(server.Token("ada", "--admin"))
+	admin := server.Client(server.Token("ops", "--admin"))
 	for _, image := range []string{local, "127.0.0.1:1/unlisted"} {
 		if _, err := admin.PullImage(t.Context(), image, nil); !fault.Is(err, fault.Denied) {
 			t.Errorf("pull %s: %v", image, err)

@@ -11,8 +11,6 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
-	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/moby/moby/api/types/jsonstream"
 	"github.com/moby/moby/client"
 
@@ -105,15 +103,8 @@ func (p *Provider) once(ctx context.Context, key string, work func(context.Conte
 }
 
 func (p *Provider) load(ctx context.Context, e *engine, ref imageref.Ref, as string) error {
-	img, err := image.Source{Architecture: e.architecture}.Open(ctx, ref)
-	if err != nil {
-		return err
-	}
-	tag, err := name.NewTag(as)
-	if err != nil {
-		return err
-	}
-	return stream(func(w io.Writer) error { return tarball.Write(tag, img, w) }, func(r io.Reader) error {
+	source := image.Source{Architecture: e.architecture}
+	return stream(func(w io.Writer) error { return source.Export(ctx, ref, as, w) }, func(r io.Reader) error {
 		messages, err := p.client.ImageLoad(ctx, r, client.ImageLoadWithQuiet(true))
 		if err != nil {
 			return err
@@ -151,7 +142,8 @@ func (p *Provider) pull(ctx context.Context, ref imageref.Ref, status func(strin
 	if errdefs.IsNotFound(err) {
 		kind = fault.NotFound
 	}
-	return fault.New(kind, "the engine cannot pull image %s: %w", ref, err).Fix("check its name and tag, or run 'docker login' as the server's user")
+	return fault.New(kind, "the engine cannot pull image %s: %w", ref, err).
+		Fix("check its name and tag, that the engine reaches its registry, and that the server's user has run 'docker login' if it is private")
 }
 
 // follow reads and closes a stream of progress messages, which is where the engine reports a late failure.

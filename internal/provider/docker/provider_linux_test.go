@@ -226,7 +226,7 @@ func TestPullWithDockersCredentials(t *testing.T) {
 	check(t, err)
 	tag, err := name.NewTag(outside.Listener.Addr().String() + "/app:1")
 	check(t, err)
-	check(t, remote.Write(tag, imagetest.Build(t, v1.Config{Env: []string{"A=b"}}, layer), remote.WithAuth(&authn.Basic{Username: "ada", Password: "sesame"})))
+	check(t, remote.Write(tag, imagetest.Build(t, v1.Config{Env: []string{"A=b"}}, layer), remote.WithAuth(&authn.Basic{Username: "puller", Password: "sesame"})))
 
 	host, config := server.Listener.Addr().String(), filepath.Join(t.TempDir(), "config.json")
 	t.Setenv("DOCKER_CONFIG", filepath.Dir(config))
@@ -234,7 +234,7 @@ func TestPullWithDockersCredentials(t *testing.T) {
 	_, err = f.ResolveImage(t.Context(), host+"/app:1", nil)
 	wantFault(t, err, fault.Unavailable, "docker login")
 
-	check(t, os.WriteFile(config, fmt.Appendf(nil, `{"auths":{%q:{"auth":"YWRhOnNlc2FtZQ=="}}}`, host), 0o600))
+	check(t, os.WriteFile(config, fmt.Appendf(nil, `{"auths":{%q:{"auth":"cHVsbGVyOnNlc2FtZQ=="}}}`, host), 0o600))
 	var said []string
 	image, err := f.ResolveImage(t.Context(), host+"/app:1", func(line string) { said = append(said, line) })
 	if err != nil || !slices.Contains(image.Env, "A=b") || !strings.Contains(fmt.Sprint(said), "1 of 1 layers ready") {
@@ -314,7 +314,7 @@ func TestEngineIsFoundAsDockerFindsIt(t *testing.T) {
 		{"unix:///setting", "unix:///variable", "", "unix:///setting"},
 		{"", "unix:///variable", "", "unix:///variable"},
 		{"", "", "", "unix:///context"},
-		{"ssh://ada@build.test", "", "", "ssh://ada@build.test"},
+		{"ssh://builder@build.test", "", "", "ssh://builder@build.test"},
 		{"", "", "absent", ""},
 		{"no-scheme", "", "", ""},
 	} {

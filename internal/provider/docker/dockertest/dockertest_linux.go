@@ -134,7 +134,7 @@ func (e *Engine) Restart() error {
 	}
 	defer log.Close()
 	e.cmd, e.exited = exec.Command("sh", append([]string{"-c", script, "sh"}, e.argv...)...), make(chan struct{})
-	e.cmd.Stdout, e.cmd.Stderr = log, log
+	e.cmd.Stdout, e.cmd.Stderr, e.cmd.Dir = log, log, e.dir // Podman leaves files where it runs
 	e.cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNET, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
 	started := make(chan error)
 	go func() {
