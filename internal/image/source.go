@@ -223,6 +223,8 @@ func explain(ref imageref.Ref, err error) error {
 			Fix("check its name, or run 'docker login %s' as the server's user", registryOf(ref))
 	case ref.Local() && errors.Is(err, fs.ErrNotExist):
 		return fault.New(fault.NotFound, "image %s: %w", ref, err).Fix("check the path")
+	case ref.Local() && errors.Is(err, fs.ErrPermission):
+		return fault.New(fault.Denied, "image %s: %w", ref, err).Fix("let the server's user read it")
 	case ref.Local():
 		return fault.New(fault.Invalid, "read image %s: %w", ref, err).
 			Fix("export it again, uncompressed, with docker save or as an OCI layout; add :NAME if it holds several images")

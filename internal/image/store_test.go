@@ -298,6 +298,10 @@ func TestLocalImages(t *testing.T) {
 	wantTop(t, s, archive, "rebuilt")
 	check(t, os.WriteFile(archive.Path, []byte("not an archive"), 0o600))
 	wantFault(t, s, archive, fault.Invalid, "docker save")
+	if os.Geteuid() != 0 {
+		check(t, os.Chmod(archive.Path, 0))
+		wantFault(t, s, archive, fault.Denied, "let the server's user read it")
+	}
 
 	dir := must(layout.Write(t.TempDir(), empty.Index))
 	ref := func(suffix string) imageref.Ref { return must(imageref.Parse("oci:" + string(dir) + suffix)) }

@@ -63,7 +63,7 @@ func TestLayersStackAsAnOverlay(t *testing.T) {
 }
 
 func TestAsOrdinaryUser(t *testing.T) {
-	testenv.RerunAsUser(t, nil, "TestLayersStackAsAnOverlay", "TestLayerCannotReachOutside")
+	testenv.RerunAsUser(t, nil, "TestLayersStackAsAnOverlay", "TestLayerCannotReachOutside", "TestLocalImages")
 }
 
 func TestOwnersShiftAndPrivilegesGo(t *testing.T) {

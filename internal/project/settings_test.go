@@ -58,6 +58,7 @@ func TestReachingOutTakesTrust(t *testing.T) {
 		`agent.credentials = ["K@a.com"]`:    "--credential K@a.com",
 		`pass_env = ["HOME"]`:                "--env HOME",
 		`mounts = [".."]`:                    "--mount " + f.dir,
+		`image = "~/app.tar"`:                "--image docker-archive:" + f.dir + "/app.tar",
 		`tools = ["aws"]`:                    "--tool aws",
 		`hosts = {db = "10.0.0.1"}`:          "--add-host db:10.0.0.1",
 		`image = "oci:/images/x"`:            "--image oci:/images/x",
