@@ -3,7 +3,7 @@ package api
 import "testing"
 
 func TestSizes(t *testing.T) {
-	for text, want := range map[string]string{"512m": "512m", "4G": "4g", "1.5GiB": "1536m", " 2 kb": "2k", "1000": "1000", "7b": "7", "0": "0"} {
+	for text, want := range map[string]string{"512m": "512m", "4G": "4g", "1.5GiB": "1536m", " 2 kb": "2k", "1000": "1000", "7b": "7", "0": "0"} { //nolint:gocritic // the spaces are the case
 		if got, err := ParseSize(text); err != nil || got.String() != want {
 			t.Errorf("ParseSize(%q) = %v, %v; want %s", text, got, err, want)
 		}

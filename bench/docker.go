@@ -66,7 +66,7 @@ func (d *docker) create() string {
 		Config: &container.Config{Image: peerImage, User: "1000:1000", Cmd: []string{"sleep", "86400"}},
 		HostConfig: &container.HostConfig{
 			NetworkMode: "none", CapDrop: []string{"ALL"}, SecurityOpt: []string{"no-new-privileges"},
-			Resources: container.Resources{NanoCPUs: peerCPUs * 1e9, Memory: peerMemory, PidsLimit: new(int64(peerPids))},
+			NanoCPUs: peerCPUs * 1e9, Memory: peerMemory, PidsLimit: new(int64(peerPids)),
 		},
 	})).ID
 	d.start(id)

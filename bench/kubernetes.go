@@ -84,7 +84,7 @@ func (c cluster) plainPods() kubeapi.Collection[kubeapi.Pod] {
 // plainPod starts a pod with one container, and no volume, init container or network check.
 func (c cluster) plainPod() string {
 	name := "plain-" + strings.ToLower(rand.Text()[:8])
-	check(c.plainPods().Create(c.ctx, kubeapi.Pod{Meta: kubeapi.Meta{Name: name}, Spec: kubeapi.PodSpec{
+	check(c.plainPods().Create(c.ctx, kubeapi.Pod{Name: name, Spec: kubeapi.PodSpec{
 		RestartPolicy: "Never", TerminationGracePeriodSeconds: 1,
 		SecurityContext: kubeapi.PodSecurity{RunAsUser: 1000, SeccompProfile: kubeapi.Profile{Type: "RuntimeDefault"}},
 		Containers:      []kubeapi.Container{{Name: "main", Image: kubetest.BusyboxImage, Command: []string{"sleep", "86400"}}},

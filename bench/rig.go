@@ -121,7 +121,7 @@ func (in *installation) create(request api.CreateRequest) string {
 
 // exec runs a command by API, which must succeed.
 func (in *installation) exec(session string, argv ...string) string {
-	result := must(in.Exec(in.ctx, session, api.ExecRequest{Command: api.Command{Argv: argv}}))
+	result := must(in.Exec(in.ctx, session, api.ExecRequest{Argv: argv}))
 	if result.Exit.Code != 0 {
 		check(fmt.Errorf("%q: %+v: %s", argv, result.Exit, result.Stderr.Bytes()))
 	}

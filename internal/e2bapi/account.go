@@ -90,7 +90,7 @@ func (c *call) makeFor(a account, name string, create func() error) error {
 
 // runTool has one of the image's programs do what the guest does not.
 func (c *call) runTool(argv ...string) error {
-	result, err := c.sandbox.Exec(c.ctx, api.ExecRequest{Command: api.Command{Argv: argv, Root: c.sandbox.HasRoot(), Tag: toolTag}, MaxOutput: 1 << 10})
+	result, err := c.sandbox.Exec(c.ctx, api.ExecRequest{Argv: argv, Root: c.sandbox.HasRoot(), Tag: toolTag, MaxOutput: 1 << 10})
 	if err == nil && result.Exit.Code != 0 {
 		return fault.New(fault.Conflict, "%s failed: %q", argv[0], result.Exit.Message+strings.TrimSpace(string(result.Stderr.Bytes())))
 	}

@@ -55,7 +55,7 @@ func TestARealGuestWithoutARedirect(t *testing.T) {
 			`curl -sS http://c.test`:                                                                                   "--allow c.test:80",
 			`curl -sS --noproxy '*' http://c.test 2>&1`:                                                                "Could not resolve",
 		} {
-			result, err := guest.Exec(t.Context(), api.ExecRequest{Command: api.Command{Argv: []string{"sh", "-c", script}, Env: env}})
+			result, err := guest.Exec(t.Context(), api.ExecRequest{Argv: []string{"sh", "-c", script}, Env: env})
 			if err != nil || !strings.Contains(string(result.Stdout.Bytes()), want) {
 				t.Errorf("%s: got %q, %q, %v; want %q", script, result.Stdout.Bytes(), result.Stderr.Bytes(), err, want)
 			}

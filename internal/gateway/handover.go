@@ -40,7 +40,7 @@ func (h *handover) consider(w http.ResponseWriter, response *http.Response) {
 // response is short, so it then closes the connection, as the headers have said.
 func (h *handover) finish(ctx context.Context, w http.ResponseWriter, to *wire.Stream) {
 	defer context.AfterFunc(ctx, func() { _ = h.from.closeAnyway() })()
-	defer h.from.closeAnyway()
+	defer func() { _ = h.from.closeAnyway() }()
 	defer h.body.Close()
 	readAhead, err := io.Copy(w, h.body)
 	if errors.Is(err, errHandedOver) && http.NewResponseController(w).Flush() == nil {

@@ -72,7 +72,7 @@ func TestOwnersShiftAndPrivilegesGo(t *testing.T) {
 	program, unmapped := it.File("bin/su", 0o6755, "x"), it.File("unmapped", 0o600, "x")
 	program.Uid, program.Gid, unmapped.Uid = 5, 6, 1<<20
 	program.PAXRecords = map[string]string{"SCHILY.xattr.user.overlay.redirect": "/etc"}
-	device := it.Entry{Header: tar.Header{Typeflag: tar.TypeChar, Name: "null", Devmajor: 1, Devminor: 3}}
+	device := it.Entry{Typeflag: tar.TypeChar, Name: "null", Devmajor: 1, Devminor: 3}
 	dir := must(s.Resolve(t.Context(), saved(t, it.Layer(t, program, unmapped, device, it.Dir("tmp", 0o1777))), nil)).Layers[0]
 	for name, want := range map[string]string{
 		".": "200000:200000 755", "bin": "200000:200000 755", "bin/su": "200005:200006 755", "unmapped": "200000:200000 600", "tmp": "200000:200000 1777",

@@ -104,7 +104,7 @@ func preempt(ctx context.Context, s *session.Session, id string, act func(*kerne
 	if err != nil {
 		return err
 	}
-	named := entry{CodeContext: api.CodeContext{ID: id}}
+	named := entry{ID: id}
 	k, err := t.find(named)
 	if err != nil {
 		return err

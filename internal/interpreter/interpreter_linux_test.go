@@ -173,7 +173,8 @@ func TestContextsOutliveTheirCallerAndTheServer(t *testing.T) {
 	f.expect(in("import os, time; x = 1; os.getcwd()"), "[result]'/tmp'")
 	f.expect(api.CodeRequest{Code: "'x' in dir()"}, "[result]False")
 	for _, leave := range []func(){func() {}, f.home.KillServer} {
-		for event := range f.client.RunCode(t.Context(), f.session, in("print(0); time.sleep(600)")) {
+		for event, err := range f.client.RunCode(t.Context(), f.session, in("print(0); time.sleep(600)")) {
+			testenv.Check(t, err)
 			if event.Type == api.CodeStdout {
 				leave()
 				break

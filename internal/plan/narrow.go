@@ -38,6 +38,6 @@ func (p *Planner) SetReach(caller Caller, plan *Plan, reach Reach) error {
 	if !reach.Only {
 		allow = append(usual, allow...)
 	}
-	plan.Agent.Allow, plan.Deny = allow, append(forbidden, deny...)
+	plan.Agent.Allow, plan.Deny = allow, slices.Concat(forbidden, deny)
 	return nil
 }

@@ -88,7 +88,7 @@ func (m *Meter) AdmitTurn(tx *store.Tx, user, profile string) error {
 			return dailyCap(p, "profile_turns", "%s has used the %d turns a day that the %s plan allows in the profile %q", user, p.ProfileTurns, p.Name, profile)
 		}
 	}
-	return tx.AddUsage(store.Usage{Day: dayOf(now), User: user, UsageItem: api.UsageItem{Kind: api.UsageTurn, Name: profile, Count: 1}}, now)
+	return tx.AddUsage(store.Usage{Day: dayOf(now), User: user, Kind: api.UsageTurn, Name: profile, Count: 1}, now)
 }
 
 // Sandbox is one running sandbox on the meter.

@@ -42,7 +42,7 @@ func newFixture(t *testing.T, toml string) *fixture {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = db.Close() })
-	f := &fixture{t: t, Meter: &Meter{Options: Options{Store: db, Log: slog.New(slog.DiscardHandler)}}}
+	f := &fixture{t: t, Meter: &Meter{Store: db, Log: slog.New(slog.DiscardHandler)}}
 	start := time.Date(2030, 5, 1, 23, 0, 0, 0, time.UTC).In(time.FixedZone("east", 9*3600))
 	f.Now = func() time.Time { return start.Add(time.Duration(f.elapsed.Load())) }
 	f.restart(toml)

@@ -20,7 +20,7 @@ type Chore struct {
 // chore returns a chore that acts during the session's turn if due still holds then.
 func (s *Session) chore(action, reason string, due func() bool, act func(context.Context) error) Chore {
 	return Chore{
-		SweepAction: api.SweepAction{Action: action, Kind: "session", Name: s.id, Reason: reason},
+		Action: action, Kind: "session", Name: s.id, Reason: reason,
 		Do: func(ctx context.Context) error {
 			err := s.locked(ctx, func(ctx context.Context) error {
 				if !due() {

@@ -85,6 +85,6 @@ func (m *Manager) check(ctx context.Context, caller plan.Caller, request api.Cre
 	ctx, cancel := sandbox.Patiently(context.WithoutCancel(ctx))
 	defer cancel()
 	// Any exit will do: an image need not have this program.
-	_, err = s.Exec(ctx, api.ExecRequest{Command: api.Command{Argv: []string{"true"}}})
+	_, err = s.Exec(ctx, api.ExecRequest{Argv: []string{"true"}})
 	return errors.Join(err, s.Remove(ctx, true))
 }

@@ -137,7 +137,7 @@ func (m *Manager) setupChores() (chores []Chore) {
 			reason = "it has expired"
 		}
 		chores = append(chores, Chore{
-			SweepAction: api.SweepAction{Action: "remove", Kind: "cached setup", Name: id[:12], Reason: reason},
+			Action: "remove", Kind: "cached setup", Name: id[:12], Reason: reason,
 			Do: func(ctx context.Context) error {
 				m.forgetSetup(setup)
 				return m.saveSetups(ctx, id)

@@ -237,8 +237,8 @@ func (m *Manager) spareChores() (chores []Chore) {
 	for i, s := range m.reuse.spares {
 		if s.pending == nil && (i < len(m.reuse.spares)-maxSpares || time.Since(s.Since) > spareLife) {
 			chores = append(chores, Chore{
-				SweepAction: api.SweepAction{Action: "remove", Kind: string(provider.KindVolume), Name: s.Volume, Reason: "it is a spare that no session took"},
-				Do:          func(ctx context.Context) error { return m.dropSpare(ctx, s) },
+				Action: "remove", Kind: string(provider.KindVolume), Name: s.Volume, Reason: "it is a spare that no session took",
+				Do: func(ctx context.Context) error { return m.dropSpare(ctx, s) },
 			})
 		}
 	}

@@ -106,8 +106,8 @@ func (s *Sweeper) reconcile(ctx context.Context, name string) ([][]session.Chore
 		}
 		orphan := func(remove func(context.Context, string) error) session.Chore {
 			return session.Chore{
-				SweepAction: api.SweepAction{Action: "remove", Kind: string(resource.Kind), Name: resource.Name, Reason: "no session holds it"},
-				Do:          func(ctx context.Context) error { return remove(ctx, resource.Name) },
+				Action: "remove", Kind: string(resource.Kind), Name: resource.Name, Reason: "no session holds it",
+				Do: func(ctx context.Context) error { return remove(ctx, resource.Name) },
 			}
 		}
 		switch committer, _ := p.(provider.Committer); resource.Kind {

@@ -61,7 +61,7 @@ func (f *searchFiles) run(ctx context.Context, c *Call, out io.Writer) error {
 	argv := slices.Concat(
 		[]string{"find", "-H", root, "(", "-name", ".git", "-o", "-name", "node_modules", ")", "!", "-path", root, "-prune", "-o", "-type", "f", "("},
 		files, []string{")", "-exec", "grep", flags, "-e", pattern, "{}", "+"})
-	result, err := s.Exec(ctx, api.ExecRequest{MaxOutput: maxResult - 1<<10, Command: api.Command{Timeout: searchTimeout, Argv: argv}})
+	result, err := s.Exec(ctx, api.ExecRequest{MaxOutput: maxResult - 1<<10, Timeout: searchTimeout, Argv: argv})
 	found, complaints := result.Stdout.Bytes(), bytes.TrimSpace(result.Stderr.Bytes())
 	_, _ = out.Write(found)
 	switch {

@@ -63,8 +63,8 @@ func (r *run) newChat(ctx context.Context) (_ *chat, err error) {
 	}
 	r.rec.Usage.Model = settings.Model
 	c.route, err = model.New(model.Options{
-		ModelRoute: api.ModelRoute{Protocol: api.OpenAI, Upstream: settings.Upstream, Key: key},
-		Transport:  r.w.Gateway.Transport(),
+		Protocol: api.OpenAI, Upstream: settings.Upstream, Key: key,
+		Transport: r.w.Gateway.Transport(),
 		Meter: model.NewMeter(r.w.Config.Prices, r.profile.Budget, r.rec.Usage.Dollars, func(usage api.ModelUsage) {
 			r.rec.Usage.Add(usage)
 			r.w.Quota.AddModel(r.rec.Owner, usage)
@@ -133,7 +133,7 @@ func (c *chat) accept(got reply, request chatRequest, offered []string) error {
 		taken[got.calls[i].ID] = true
 	}
 	c.rec.Answer = got.text
-	c.add(step{TurnEvent: api.TurnEvent{Type: api.TurnReply, Text: got.text, Calls: got.calls}, Offered: offered, Echo: got.echo})
+	c.add(step{Type: api.TurnReply, Text: got.text, Calls: got.calls, Offered: offered, Echo: got.echo})
 	switch {
 	case got.finish == "content_filter":
 		return fault.New(api.TurnModelRefused, "the model's provider filtered its reply").Fix("put the request another way")

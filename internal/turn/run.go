@@ -214,7 +214,7 @@ func (r *run) answerCalls(ctx context.Context, reply step) error {
 		if cause := context.Cause(ctx); result.Failed && errors.Is(cause, tool.ErrSuspended) {
 			return cause // it was only cut short
 		}
-		r.add(step{TurnEvent: api.TurnEvent{Type: api.TurnResult, Call: &api.ToolCall{ID: call.ID, Name: call.Name, Result: &result}}})
+		r.add(step{Type: api.TurnResult, Call: &api.ToolCall{ID: call.ID, Name: call.Name, Result: &result}})
 	}
 	return nil
 }
@@ -245,7 +245,7 @@ func (r *run) dispatch(ctx context.Context, call api.ToolCall, offered []string,
 		ctx, cancel = context.WithDeadlineCause(ctx, r.rec.SandboxEnds, r.sandboxEnded())
 		defer cancel()
 	}
-	r.add(step{TurnEvent: api.TurnEvent{Type: api.TurnCall, Call: &call}})
+	r.add(step{Type: api.TurnCall, Call: &call})
 	if err := r.commit(); err != nil {
 		return none, err
 	}
@@ -255,7 +255,7 @@ func (r *run) dispatch(ctx context.Context, call api.ToolCall, offered []string,
 
 func (r *run) awaitApproval(ctx context.Context, call api.ToolCall) (bool, error) {
 	r.change(func() { r.awaiting = call.ID })
-	r.add(step{TurnEvent: api.TurnEvent{Type: api.TurnApproval, Call: &call}})
+	r.add(step{Type: api.TurnApproval, Call: &call})
 	r.rec.Status = api.TurnWaiting
 	if err := r.commit(); err != nil {
 		return false, err

@@ -17,7 +17,7 @@ data: {"choices":[{"delta":{"tool_calls":[{"extra_content":null},{"id":"b"}]},"f
 	if err != nil {
 		t.Fatal(err)
 	}
-	stored, _ := json.Marshal([]step{{TurnEvent: api.TurnEvent{Type: api.TurnReply, Calls: got.calls}, Echo: got.echo}})
+	stored, _ := json.Marshal([]step{{Type: api.TurnReply, Calls: got.calls, Echo: got.echo}})
 	var steps []step
 	if err := json.Unmarshal(stored, &steps); err != nil {
 		t.Fatal(err)

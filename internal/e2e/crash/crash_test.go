@@ -156,7 +156,7 @@ func (w *world) create(ctx context.Context, withSetup bool) error {
 
 func (w *world) write(ctx context.Context) error {
 	session, file := w.pick(), w.next("file")
-	result, err := w.c.Exec(ctx, session, api.ExecRequest{Command: api.Command{Argv: []string{"sh", "-c", "echo $0 > $0", file}}})
+	result, err := w.c.Exec(ctx, session, api.ExecRequest{Argv: []string{"sh", "-c", "echo $0 > $0", file}})
 	if err == nil && result.Exit.Code != 0 {
 		w.t.Errorf("write %s in %s: %+v", file, session, result)
 	} else if err == nil {
@@ -196,7 +196,7 @@ func (w *world) check(when string) {
 		w.t.Fatalf("after %s: the server has %v; it acknowledged %v and a running witness", when, found, w.files)
 	}
 	for session, files := range w.files {
-		result, err := w.c.Exec(ctx, session, api.ExecRequest{Command: api.Command{Argv: append([]string{"cat", "/dev/null"}, files...)}})
+		result, err := w.c.Exec(ctx, session, api.ExecRequest{Argv: append([]string{"cat", "/dev/null"}, files...)})
 		if got := strings.Fields(string(result.Stdout.Head)); err != nil || !slices.Equal(got, files) {
 			w.t.Fatalf("after %s: %s holds %q (%v), want %q", when, session, got, err, files)
 		}

@@ -35,7 +35,8 @@ func examples(page, heading, language string) (blocks []string) {
 func follow(t *testing.T, h *e2e.Home, script string) string {
 	t.Helper()
 	cmd := exec.Command("sh", "-ec", script)
-	cmd.Dir, cmd.Env = h.Project, append(h.Command().Env, "PATH="+filepath.Dir(h.Program)+":"+os.Getenv("PATH"))
+	cmd.Dir, cmd.Env = h.Project, h.Command().Env
+	cmd.Env = append(cmd.Env, "PATH="+filepath.Dir(h.Program)+":"+os.Getenv("PATH"))
 	result := h.Launch(cmd).Wait()
 	if result.Code != 0 {
 		t.Fatalf("%s\n%s", script, result)

@@ -4,6 +4,7 @@ package network
 
 import (
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/airlock-run/airlock/internal/image/imagetest"
@@ -15,7 +16,7 @@ import (
 func borrow(t *testing.T) (flags []string, path string) {
 	settings, _ := filepath.Glob("/etc/java-*")
 	libraries, _ := filepath.Glob("/usr/lib/*-linux-gnu")
-	dirs, path := append(settings, libraries...), "$PATH"
+	dirs, path := slices.Concat(settings, libraries), "$PATH"
 	for _, name := range []string{"node", "java"} {
 		program, err := filepath.EvalSymlinks(testenv.Program(t, name))
 		if err != nil {

@@ -98,7 +98,7 @@ func (g *impostor) stall(method, prefix string) {
 }
 
 func says(text string) reply {
-	return func(ctx context.Context, stream *wire.Stream) {
+	return func(_ context.Context, stream *wire.Stream) {
 		_, _ = io.WriteString(stream, text)
 		_ = stream.CloseWrite()
 		_, _ = io.Copy(io.Discard, stream)

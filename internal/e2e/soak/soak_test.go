@@ -55,9 +55,10 @@ func TestSoak(t *testing.T) {
 		took := time.Since(began).Round(time.Second)
 		now := atRest(t, h, server, workers)
 		t.Logf("after %d sessions, this round in %s: %+v", (round+1)*each, took, now)
-		if round == 0 {
+		switch round {
+		case 0:
 			first = now
-		} else if round == rounds-1 {
+		case rounds - 1:
 			now.wantNoMoreThan(t, first, round*each)
 		}
 	}

@@ -99,7 +99,7 @@ func TestEqualSetupsRunOnceForEachOwner(t *testing.T) {
 	for i, owner := range owners {
 		group.Go(func() {
 			id, _ := create(t, h, clients[owner], api.CreateRequest{Setup: api.Setup{Commands: []string{install, "sleep 0.3"}}})
-			result := testenv.Must(clients[owner].Exec(t.Context(), id, api.ExecRequest{Command: api.Command{Argv: []string{"sh", "-c", readMark}}}))
+			result := testenv.Must(clients[owner].Exec(t.Context(), id, api.ExecRequest{Argv: []string{"sh", "-c", readMark}}))
 			marks[i] = string(result.Stdout.Head)
 		})
 	}

@@ -198,7 +198,7 @@ func TestRacingCallsStopAtTheBudget(t *testing.T) {
 
 func TestAnUnknownModelIsPricedHigh(t *testing.T) {
 	cost := func(model string) float64 {
-		return Prices{}.Cost(Charge{ModelUsage: api.ModelUsage{Model: model, InputTokens: 1e6, OutputTokens: 1e6}})
+		return Prices{}.Cost(Charge{Model: model, InputTokens: 1e6, OutputTokens: 1e6})
 	}
 	if cost("gpt-5-2025-08-07") != cost("gpt-5") || cost("gpt-5-pro") <= cost("claude-opus-4") {
 		t.Errorf("gpt-5 costs %v with a date, and a model that only starts like it %v", cost("gpt-5-2025-08-07"), cost("gpt-5-pro"))

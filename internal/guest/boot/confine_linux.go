@@ -52,7 +52,7 @@ func ConfineRoot(seccomp []byte) error {
 	if err := narrowBoundingSet(0); err != nil && !errors.Is(err, unix.EPERM) {
 		return err
 	}
-	return (&sandbox{Spec: Spec{Root: true, Seccomp: seccomp}}).confine()
+	return (&sandbox{Root: true, Seccomp: seccomp}).confine()
 }
 
 // confine gives up the remaining privileges, on every thread.

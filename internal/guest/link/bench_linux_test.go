@@ -20,7 +20,7 @@ func BenchmarkCall(b *testing.B) {
 
 func BenchmarkTrue(b *testing.B) {
 	guest := guesttest.Start(b, nil)
-	request := api.ExecRequest{Command: api.Command{Argv: []string{testenv.Program(b, "true")}}}
+	request := api.ExecRequest{Argv: []string{testenv.Program(b, "true")}}
 	for b.Loop() {
 		if result, err := guest.Exec(b.Context(), request); err != nil || result.Exit.Code != 0 {
 			b.Fatal(result, err)

@@ -88,7 +88,7 @@ func TestExecGivesUpOnAStalledGuest(t *testing.T) {
 func TestATimeoutHoldsAgainstAStalledGuest(t *testing.T) {
 	for _, answer := range []string{"", started, started + frame(api.FrameStdout, "abc")} {
 		synctest.Test(t, func(t *testing.T) {
-			request, began := api.ExecRequest{Command: api.Command{Timeout: api.Duration(time.Hour)}}, time.Now()
+			request, began := api.ExecRequest{Timeout: api.Duration(time.Hour)}, time.Now()
 			_, err := scripted(t, answer, true).Exec(t.Context(), request)
 			if !errors.Is(err, errOverdue) || time.Since(began) != time.Hour+timeoutPatience {
 				t.Errorf("after %q: got %v in %s", answer, err, time.Since(began))

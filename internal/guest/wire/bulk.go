@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bufio"
+	"errors"
 	"io"
 	"net"
 )
@@ -30,7 +31,7 @@ func (s *Stream) SendFrom(conn net.Conn, limit int64) (readErr, writeErr error) 
 			return room > 0 || s.lost != nil || s.closed
 		})
 		n, err := p.fill(conn, int(min(limit, int64(max(room, 1)))))
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return err, nil

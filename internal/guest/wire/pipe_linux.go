@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -107,7 +108,7 @@ func (p *pipe) fill(conn net.Conn, limit int) (n int, failed error) {
 				failed = io.EOF
 			}
 		}
-		return failed != unix.EAGAIN
+		return !errors.Is(failed, unix.EAGAIN)
 	})
 	if err != nil {
 		return 0, err
@@ -135,7 +136,7 @@ func (p *pipe) drain(conn net.Conn, count int) (failed error) {
 			n, failed = splice(out, socket, count)
 			count -= n
 		}
-		return failed != unix.EAGAIN
+		return !errors.Is(failed, unix.EAGAIN)
 	})
 	if err != nil {
 		return err

@@ -29,22 +29,22 @@ type Entry struct {
 
 // File returns the entry of a regular file.
 func File(name string, mode int64, content string) Entry {
-	return Entry{Header: tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode}, Content: content}
+	return Entry{Typeflag: tar.TypeReg, Name: name, Mode: mode, Content: content}
 }
 
 // Dir returns the entry of a directory.
 func Dir(name string, mode int64) Entry {
-	return Entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: name + "/", Mode: mode}}
+	return Entry{Typeflag: tar.TypeDir, Name: name + "/", Mode: mode}
 }
 
 // Symlink returns the entry of a symbolic link.
 func Symlink(name, target string) Entry {
-	return Entry{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777}}
+	return Entry{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777}
 }
 
 // Hardlink returns the entry of a hard link.
 func Hardlink(name, target string) Entry {
-	return Entry{Header: tar.Header{Typeflag: tar.TypeLink, Name: name, Linkname: target, Mode: 0o755}}
+	return Entry{Typeflag: tar.TypeLink, Name: name, Linkname: target, Mode: 0o755}
 }
 
 // Tar returns entries as an uncompressed layer.

@@ -26,7 +26,7 @@ type scene struct {
 
 func newScene(t *testing.T, base, ours, theirs string) *scene {
 	root := t.TempDir()
-	s := &scene{T: t, Target: Target{Dir: filepath.Join(root, "ours"), Journal: filepath.Join(root, "journal")}, content: map[tree.Hash]string{}}
+	s := &scene{T: t, Dir: filepath.Join(root, "ours"), Journal: filepath.Join(root, "journal"), content: map[tree.Hash]string{}}
 	s.changes = tree.Diff(s.make(base), s.make(base+"\n"+theirs))
 	check(t, os.Mkdir(s.Dir, 0o755))
 	s.edit(s.Dir, base+"\n"+ours)

@@ -80,7 +80,7 @@ func (p *Provider) inspect(ctx context.Context, ref string) (image, error) {
 		delete(etc, name)
 	}
 	id := pinned(ref, mainStatus(&l.started).ImageID)
-	return image{Image: provider.Image{ID: id, Env: slices.DeleteFunc(reply.Env, isInjected), NoRoot: noRoot}, etc: etc, seen: time.Now()}, nil
+	return image{ID: id, Env: slices.DeleteFunc(reply.Env, isInjected), NoRoot: noRoot, etc: etc, seen: time.Now()}, nil
 }
 
 const noRoot = "Pod Security's restricted level allows no root; build what needs it into the image"
