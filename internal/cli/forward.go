@@ -56,8 +56,8 @@ type forward struct {
 
 func listenFor(text string) (*forward, error) {
 	local, remote := text, text
-	if colon := strings.LastIndex(text, ":"); colon >= 0 {
-		local, remote = text[:colon], text[colon+1:]
+	if before, after, ok := strings.CutLast(text, ":"); ok {
+		local, remote = before, after
 	}
 	host, localPort, err := net.SplitHostPort(local)
 	if err != nil {

@@ -47,10 +47,9 @@ func parseRule(pattern string) (rule, error) {
 		prefix := strings.TrimSuffix(sample.Repository, standIn) + "/"
 		return rule{prefix + "*", func(r Ref) bool { return strings.HasPrefix(r.Repository, prefix) }}, err
 	}
-	if colon := strings.LastIndex(pattern, ":"); colon >= 0 && strings.Contains(pattern[colon:], "*") {
-		glob := pattern[colon+1:]
+	if name, glob, _ := strings.CutLast(pattern, ":"); strings.Contains(glob, "*") {
 		tag := strings.ReplaceAll(glob, "*", "any")
-		sample, err := parseRegistry(pattern[:colon+1] + tag)
+		sample, err := parseRegistry(name + ":" + tag)
 		if err == nil && sample.Tag != tag {
 			err = path.ErrBadPattern
 		}

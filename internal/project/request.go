@@ -87,8 +87,8 @@ func (s Settings) addSecrets(request *api.CreateRequest, lookupEnv func(string) 
 
 // cutSecretFile splits at the last colon, since the source may start with a drive.
 func cutSecretFile(pair string) (source, target string, ok bool) {
-	i := strings.LastIndexByte(pair, ':')
-	return pair[:max(i, 0)], pair[i+1:], i > 0 && i < len(pair)-1
+	source, target, _ = strings.CutLast(pair, ":")
+	return source, target, source != "" && target != ""
 }
 
 func isVariableName(name string) bool {

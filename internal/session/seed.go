@@ -111,11 +111,8 @@ func (s *Session) seed(ctx context.Context, h host, secrets *plan.Secrets) (work
 
 // splitRepo splits URL@REF, which has no credentials in it.
 func splitRepo(repo string) (address *url.URL, ref string, err error) {
-	text := repo
-	if at := strings.LastIndexByte(repo, '@'); at >= 0 {
-		text = repo[:at]
-		ref, err = url.PathUnescape(repo[at+1:])
-	}
+	text, escaped, _ := strings.CutLast(repo, "@")
+	ref, err = url.PathUnescape(escaped)
 	if err != nil || strings.HasPrefix(ref, "-") || strings.ContainsAny(ref, ": \x00") {
 		return nil, "", fault.New(fault.Invalid, "%.80q is not a branch, a tag or a commit", ref).Fix("write https://HOST/PATH@REF")
 	}

@@ -88,13 +88,13 @@ func fileTests(glob string) (tests []string, _ error) {
 	for count := 1; len(pending) > 0; pending = pending[1:] {
 		glob := pending[0]
 		inner, after, closed := strings.Cut(glob, "}")
-		switch open := strings.LastIndex(inner, "{"); {
-		case closed && open >= 0:
-			for choice := range strings.SplitSeq(inner[open+1:], ",") {
+		switch before, choices, opened := strings.CutLast(inner, "{"); {
+		case opened && closed:
+			for choice := range strings.SplitSeq(choices, ",") {
 				if count++; count > maxGlobs {
 					return nil, invalid("the glob has too many alternatives")
 				}
-				pending = append(pending, inner[:open]+choice+after)
+				pending = append(pending, before+choice+after)
 			}
 		case strings.Contains(glob, "/"):
 			tests = append(tests, "-o", "-path", "*"+path.Join("/", glob))

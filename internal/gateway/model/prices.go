@@ -113,8 +113,8 @@ func (p Prices) Cost(c Charge) float64 {
 
 func (p Prices) of(model string) (api.ModelPrice, surcharge) {
 	names := []string{model}
-	if i := strings.LastIndex(model, "-20"); i >= 0 && strings.Trim(model[i:], "-0123456789") == "" {
-		names = append(names, model[:i])
+	if undated, date, ok := strings.CutLast(model, "-20"); ok && strings.Trim(date, "-0123456789") == "" {
+		names = append(names, undated)
 	}
 	for _, name := range names {
 		if price, ok := p[name]; ok {
