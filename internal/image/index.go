@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/durable"
 	"github.com/airlock-run/airlock/internal/fault"
 )
 
@@ -113,30 +114,17 @@ func (s *Store) save() error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	s.mu.Lock()
-	durable := s.index
-	durable.Layers = s.index.listedLayers()
-	data, err := json.Marshal(durable)
+	stored := s.index
+	stored.Layers = s.index.listedLayers()
+	data, err := json.Marshal(stored)
 	s.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(s.options.Dir, indexFile)
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
+	if err := durable.Replace(filepath.Join(s.options.Dir, indexFile), data); err != nil {
 		return err
 	}
-	_, err = file.Write(data)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(file.Name(), path); err != nil {
-		return err
-	}
-	dir, err := os.Open(s.options.Dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return durable.Sync(s.options.Dir)
 }
 
 // prepare makes the store's directories and, once, clears what a crash left in them.

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/durable"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/tree"
 )
@@ -120,7 +121,7 @@ func (b *batch) commit() error {
 	}
 	// A new pack may be the first in its directory, and that the first in the store.
 	for dir, n := b.lib.dir, 0; first && n < 3; dir, n = filepath.Dir(dir), n+1 {
-		if err := syncDir(dir); err != nil {
+		if err := durable.Sync(dir); err != nil {
 			return err
 		}
 	}

@@ -192,11 +192,3 @@ func (p *pack) remove() error {
 	}
 	return os.Remove(p.path + packSuffix)
 }
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}

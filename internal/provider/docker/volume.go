@@ -15,6 +15,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/durable"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/provider"
 )
@@ -103,17 +104,9 @@ func (p *Provider) CreateVolume(ctx context.Context, spec provider.VolumeSpec) e
 		err = p.addPart(ctx, v, workspacePart, spec.Labels)
 	}
 	if err == nil && v.dir != "" {
-		err = errors.Join(syncDir(v.dir), syncDir(filepath.Dir(v.dir)))
+		err = durable.Sync(v.dir, filepath.Dir(v.dir))
 	}
 	return p.explain(err, "create volume %s", spec.Name)
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // checkVolume stands guard because the engine would make a missing volume anew, empty.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/airlock-run/airlock/internal/durable"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/provider"
 )
@@ -116,20 +117,11 @@ func (l *ledger) ofSandbox(name string) (record, bool) {
 
 // put and forget need the volume to be held.
 func (l *ledger) put(r record) error {
-	path := filepath.Join(l.dir, r.Volume+recordSuffix)
-	draft, err := os.Create(path + ".new")
-	if err != nil {
-		return err
-	}
-	if err = errors.Join(json.NewEncoder(draft).Encode(r), draft.Sync(), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
+	encoded, _ := json.Marshal(r) // a record always encodes
+	if err := durable.Replace(filepath.Join(l.dir, r.Volume+recordSuffix), encoded); err != nil {
 		return fmt.Errorf("record volume %s: %w", r.Volume, err)
 	}
-	if dir, err := os.Open(l.dir); err == nil {
-		_, _ = dir.Sync(), dir.Close() // the file is in place, so the caller must not undo it
-	}
+	_ = durable.Sync(l.dir) // the file is in place, so the caller must not undo it
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.records[r.Volume] = r

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/airlock-run/airlock/internal/durable"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/provider"
 )
@@ -43,7 +44,7 @@ func (p *Provider) Commit(ctx context.Context, sandbox, layer string, labels pro
 		err = syncLayer(changes)
 	}
 	if err == nil {
-		err = errors.Join(p.trash.Put(target), os.Rename(changes, target), syncPaths(filepath.Dir(target)))
+		err = errors.Join(p.trash.Put(target), os.Rename(changes, target), durable.Sync(filepath.Dir(target)))
 	}
 	if err != nil {
 		return fmt.Errorf("commit sandbox %s: %w", sandbox, err)
@@ -81,7 +82,7 @@ func syncLayer(layer string) error {
 		}
 		return err
 	})
-	if err == nil && len(paths) <= small && syncPaths(paths...) == nil {
+	if err == nil && len(paths) <= small && durable.Sync(paths...) == nil {
 		return nil
 	}
 	dir, err := os.Open(layer)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 
+	"github.com/airlock-run/airlock/internal/durable"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/image"
 	"github.com/airlock-run/airlock/internal/provider"
@@ -138,7 +139,7 @@ func makeStateDir(dir string) (string, error) {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, sub), 0o700))
 	}
 	if err == nil && fresh != nil {
-		err = errors.Join(os.MkdirAll(filepath.Join(dir, basesDir), 0o700), syncPaths(dir, filepath.Dir(dir)), os.MkdirAll(filepath.Join(dir, trashDir), 0o700))
+		err = errors.Join(os.MkdirAll(filepath.Join(dir, basesDir), 0o700), durable.Sync(dir, filepath.Dir(dir)), os.MkdirAll(filepath.Join(dir, trashDir), 0o700))
 	}
 	if err != nil {
 		return "", err
@@ -273,21 +274,4 @@ func (p *Provider) makeDir(path string, mode uint32, uid int) error {
 		}
 	}
 	return unix.Chmod(path, mode)
-}
-
-// syncPaths flushes files or directories, all at once so that the disk can merge the flushes.
-func syncPaths(paths ...string) error {
-	errs := make([]error, len(paths))
-	var syncs sync.WaitGroup
-	for i, path := range paths {
-		syncs.Go(func() {
-			file, err := os.Open(path)
-			if err == nil {
-				err = errors.Join(file.Sync(), file.Close())
-			}
-			errs[i] = err
-		})
-	}
-	syncs.Wait()
-	return errors.Join(errs...)
 }

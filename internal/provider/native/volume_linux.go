@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/airlock-run/airlock/internal/durable"
 	"github.com/airlock-run/airlock/internal/provider"
 )
 
@@ -32,7 +33,7 @@ func (p *Provider) CreateVolume(_ context.Context, spec provider.VolumeSpec) err
 		return fmt.Errorf("create volume %s: %w", spec.Name, err)
 	}
 	synced := sync.OnceValue(func() error {
-		return syncPaths(filepath.Join(dir, workspaceDir), filepath.Join(dir, homeDir), dir, filepath.Dir(dir))
+		return durable.Sync(filepath.Join(dir, workspaceDir), filepath.Join(dir, homeDir), dir, filepath.Dir(dir))
 	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
