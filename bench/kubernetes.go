@@ -71,14 +71,14 @@ warm_pods = %d`, kubetest.BusyboxImage, c.Kubeconfig, sandboxNamespace, kubetest
 // awaitWarm returns when a pod with a claim and no session runs, and has had time to show that it is cut off.
 func (c cluster) awaitWarm() {
 	free := kubeapi.Selector{Labels: "airlock.run/role=sandbox,!airlock.run/session", Fields: "status.phase=Running"}
-	check(kubeapi.In[kubeapi.Pod](c.Client, sandboxNamespace, "pods").Watch(c.ctx, free, func(pod *kubeapi.Pod, gone bool) bool {
+	check(c.Client.In[kubeapi.Pod](sandboxNamespace, "pods").Watch(c.ctx, free, func(pod *kubeapi.Pod, gone bool) bool {
 		return !gone && !pod.Deleting() && len(pod.Spec.Volumes) > 1
 	}))
 	time.Sleep(3 * time.Second)
 }
 
 func (c cluster) plainPods() kubeapi.Collection[kubeapi.Pod] {
-	return kubeapi.In[kubeapi.Pod](c.Client, peerNamespace, "pods")
+	return c.Client.In[kubeapi.Pod](peerNamespace, "pods")
 }
 
 // plainPod starts a pod with one container, and no volume, init container or network check.

@@ -48,13 +48,13 @@ func (a *app) checkpointCommand() *cobra.Command {
 		if len(saved.Skipped) > 0 {
 			a.notice("left out: %s", summarizePaths(saved.Skipped))
 		}
-		return printCreated(a, *asJSON, saved, saved.Name)
+		return a.printCreated(*asJSON, saved, saved.Name)
 	})
 	return cmd
 }
 
 // printCreated prints what a command made: as JSON, or just what to call it by.
-func printCreated[T any](a *app, asJSON bool, created T, name string) error {
+func (a *app) printCreated[T any](asJSON bool, created T, name string) error {
 	if asJSON {
 		return printJSON(a.stdout, created)
 	}
@@ -101,7 +101,7 @@ func (a *app) forkCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printCreated(a, *asJSON, session, session.ID)
+		return a.printCreated(*asJSON, session, session.ID)
 	})
 	return cmd
 }

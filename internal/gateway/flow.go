@@ -92,7 +92,7 @@ func (f *flow) abort() {
 func (f *flow) refuse(r *refusal, request string) error {
 	d := api.EgressDecision{Verdict: r.verdict, Host: f.host, Port: f.port, Request: request, Reason: r.reason, Rule: r.rule}
 	if f.port == anyPort && d.Rule == f.host {
-		d.Port = recall(f.gate, f.gate.redirects, f.host)
+		d.Port = f.gate.recall(f.gate.redirects, f.host)
 		d.Rule = joinTarget(f.host, d.Port)
 	}
 	return errorOf(f.gate.record(d))
@@ -155,7 +155,7 @@ func (f *flow) resolve(r *rules) ([]netip.Addr, error) {
 		return []netip.Addr{localhost, netip.IPv6Loopback()}, nil
 	}
 	g := f.gate
-	if known := recall(g, g.resolved, f.host); time.Now().Before(known.expires) {
+	if known := g.recall(g.resolved, f.host); time.Now().Before(known.expires) {
 		return known.addrs, known.err
 	}
 	name := f.host
@@ -175,7 +175,7 @@ func (f *flow) resolve(r *rules) ([]netip.Addr, error) {
 	slices.SortStableFunc(addrs, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
 	// Behind a proxy a failure is the usual answer, and may be slow.
 	if err == nil || g.gateway.options.Proxy != nil && f.ctx.Err() == nil {
-		remember(g, g.resolved, f.host, resolution{addrs: addrs, err: err, expires: time.Now().Add(resolutionTTL)})
+		g.remember(g.resolved, f.host, resolution{addrs: addrs, err: err, expires: time.Now().Add(resolutionTTL)})
 	}
 	return addrs, err
 }

@@ -174,8 +174,8 @@ func errorOf(d api.EgressDecision) error {
 	return fault.New(fault.Unavailable, "%s", d)
 }
 
-// remember adds to a map of a gate, which starts afresh when it is full.
-func remember[V any](g *Gate, cache map[string]V, key string, value V) {
+// remember adds to one of the gate's maps, which starts afresh when it is full.
+func (g *Gate) remember[V any](cache map[string]V, key string, value V) {
 	const limit = 1024
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -185,7 +185,7 @@ func remember[V any](g *Gate, cache map[string]V, key string, value V) {
 	cache[key] = value
 }
 
-func recall[V any](g *Gate, cache map[string]V, key string) V {
+func (g *Gate) recall[V any](cache map[string]V, key string) V {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return cache[key]

@@ -204,7 +204,7 @@ func (x *exchange) rewrite(p *httputil.ProxyRequest) {
 func (x *exchange) noteRedirect(response *http.Response) {
 	if location, err := response.Location(); err == nil {
 		if host, port, err := splitTarget(location); err == nil && host != x.host && len(host) < 256 {
-			remember(x.gate, x.gate.redirects, host, port)
+			x.gate.remember(x.gate.redirects, host, port)
 		}
 	}
 }

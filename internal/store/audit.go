@@ -26,7 +26,7 @@ func (s *Store) Audit(ctx context.Context, q api.AuditQuery) ([]api.AuditEntry, 
 	if q.Before == 0 {
 		q.Before = math.MaxInt64
 	}
-	return query(ctx, s, func(rows *sql.Rows) (e api.AuditEntry, err error) {
+	return s.query(ctx, func(rows *sql.Rows) (e api.AuditEntry, err error) {
 		var at int64
 		err = rows.Scan(&e.Seq, &at, &e.User, &e.Token, &e.Address, &e.Action, &e.Session, &e.Detail, &e.Outcome)
 		e.Time = time.UnixMilli(at)

@@ -13,7 +13,7 @@ func (tx *Tx) AddProvider(name string) error {
 
 // Providers lists the providers that AddProvider recorded.
 func (s *Store) Providers(ctx context.Context) ([]string, error) {
-	return query(ctx, s, func(rows *sql.Rows) (name string, err error) {
+	return s.query(ctx, func(rows *sql.Rows) (name string, err error) {
 		err = rows.Scan(&name)
 		return name, err
 	}, `SELECT name FROM providers ORDER BY name`)

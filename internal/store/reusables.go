@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
 )
 
@@ -26,11 +25,5 @@ func (kind Reusable[T]) Delete(tx *Tx, name string) error {
 
 // All returns every record of the kind.
 func (kind Reusable[T]) All(ctx context.Context, s *Store) ([]T, error) {
-	return query(ctx, s, func(rows *sql.Rows) (record T, err error) {
-		var encoded []byte
-		if err = rows.Scan(&encoded); err == nil {
-			err = json.Unmarshal(encoded, &record)
-		}
-		return record, err
-	}, `SELECT record FROM reusables WHERE kind = ?`, string(kind))
+	return s.query(ctx, scanJSON[T], `SELECT record FROM reusables WHERE kind = ?`, string(kind))
 }

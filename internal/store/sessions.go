@@ -44,7 +44,7 @@ func (tx *Tx) DeleteSession(id string) error {
 
 // Sessions returns every session.
 func (s *Store) Sessions(ctx context.Context) ([]Session, error) {
-	return query(ctx, s, func(rows *sql.Rows) (row Session, err error) {
+	return s.query(ctx, func(rows *sql.Rows) (row Session, err error) {
 		var created int64
 		err = rows.Scan(&row.ID, &row.Owner, &row.Name, &row.RequestKey, &row.State, &created, (*[]byte)(&row.Record))
 		row.CreatedAt = time.Unix(0, created)
@@ -63,7 +63,7 @@ func (tx *Tx) AddEvent(e api.Event) error {
 
 // Events returns a session's events after the one numbered after.
 func (s *Store) Events(ctx context.Context, session string, after int64) ([]api.Event, error) {
-	return query(ctx, s, func(rows *sql.Rows) (e api.Event, err error) {
+	return s.query(ctx, func(rows *sql.Rows) (e api.Event, err error) {
 		var at int64
 		err = rows.Scan(&e.Seq, &at, &e.Type, &e.Message)
 		e.Session, e.Time = session, time.Unix(0, at)

@@ -161,7 +161,7 @@ func (s *Store) explain(err error) error {
 }
 
 // query runs a statement and reads each row with scan.
-func query[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), statement string, args ...any) ([]T, error) {
+func (s *Store) query[T any](ctx context.Context, scan func(*sql.Rows) (T, error), statement string, args ...any) ([]T, error) {
 	rows, err := s.db.QueryContext(ctx, statement, args...)
 	if err != nil {
 		return nil, s.explain(err)

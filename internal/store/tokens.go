@@ -23,7 +23,7 @@ func (tx *Tx) PutToken(t Token) error {
 
 // Tokens returns every token, oldest first.
 func (s *Store) Tokens(ctx context.Context) ([]Token, error) {
-	return query(ctx, s, func(rows *sql.Rows) (t Token, err error) {
+	return s.query(ctx, func(rows *sql.Rows) (t Token, err error) {
 		var created, expires, revoked sql.NullInt64
 		err = rows.Scan(&t.ID, &t.Hash, &t.User, &t.Admin, &created, &expires, &revoked)
 		t.CreatedAt, t.ExpiresAt, t.RevokedAt = optionalTime(created), optionalTime(expires), optionalTime(revoked)

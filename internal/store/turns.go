@@ -86,7 +86,7 @@ func (tx *Tx) DeleteTurnsBefore(cutoff time.Time) error {
 
 // Turn returns the turn with an id, if there is one.
 func (s *Store) Turn(ctx context.Context, id string) (_ Turn, found bool, _ error) {
-	turns, err := query(ctx, s, scanTurn, `SELECT `+turnColumns+` FROM turns WHERE id = ?`, id)
+	turns, err := s.query(ctx, scanTurn, `SELECT `+turnColumns+` FROM turns WHERE id = ?`, id)
 	if len(turns) == 0 {
 		return Turn{}, false, err
 	}
@@ -99,16 +99,16 @@ func (s *Store) Turns(ctx context.Context, owner, session, before string, limit 
 	if session != "" {
 		column, value = "session", session
 	}
-	return query(ctx, s, scanTurn, `SELECT `+turnColumns+` FROM turns WHERE `+column+` = ?1
+	return s.query(ctx, scanTurn, `SELECT `+turnColumns+` FROM turns WHERE `+column+` = ?1
 		AND (?2 = '' OR seq < (SELECT seq FROM turns WHERE id = ?2)) ORDER BY seq DESC LIMIT ?3`, value, before, limit)
 }
 
 // TurnsUnderWay returns the turns that have not ended.
 func (s *Store) TurnsUnderWay(ctx context.Context) ([]Turn, error) {
-	return query(ctx, s, scanTurn, `SELECT `+turnColumns+` FROM turns INDEXED BY turns_under_way WHERE lease_until IS NOT NULL`)
+	return s.query(ctx, scanTurn, `SELECT `+turnColumns+` FROM turns INDEXED BY turns_under_way WHERE lease_until IS NOT NULL`)
 }
 
 // TurnSteps returns a turn's steps after the one numbered after.
-func TurnSteps[Step any](ctx context.Context, s *Store, turn string, after int) ([]Step, error) {
-	return query(ctx, s, scanJSON[Step], `SELECT step FROM turn_steps WHERE turn = ? AND seq > ? ORDER BY seq`, turn, after)
+func (s *Store) TurnSteps[Step any](ctx context.Context, turn string, after int) ([]Step, error) {
+	return s.query(ctx, scanJSON[Step], `SELECT step FROM turn_steps WHERE turn = ? AND seq > ? ORDER BY seq`, turn, after)
 }

@@ -36,7 +36,7 @@ func (tx *Tx) TurnsOn(day, user, profile string) (all, inProfile int, err error)
 
 // UsageSince returns the items from a day on, in order of day and user. An empty user stands for all.
 func (s *Store) UsageSince(ctx context.Context, day, user string) ([]Usage, error) {
-	return query(ctx, s, func(rows *sql.Rows) (u Usage, err error) {
+	return s.query(ctx, func(rows *sql.Rows) (u Usage, err error) {
 		err = rows.Scan(&u.Day, &u.User, &u.Kind, &u.Name, &u.Count, &u.InputTokens, &u.OutputTokens, &u.Seconds, &u.Dollars)
 		return u, err
 	}, `SELECT day, user, kind, name, count, input_tokens, output_tokens, seconds, dollars
@@ -74,7 +74,7 @@ func (tx *Tx) SettleAlert(id string) error {
 
 // PendingAlerts returns the alerts that the webhook has yet to take.
 func (s *Store) PendingAlerts(ctx context.Context) ([]api.Alert, error) {
-	return query(ctx, s, scanJSON[api.Alert], `SELECT body FROM alerts WHERE pending`)
+	return s.query(ctx, scanJSON[api.Alert], `SELECT body FROM alerts WHERE pending`)
 }
 
 func scanJSON[T any](rows *sql.Rows) (value T, err error) {

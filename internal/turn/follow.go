@@ -7,7 +7,6 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/plan"
-	"github.com/airlock-run/airlock/internal/store"
 )
 
 // claimPoll is how often a follower looks for a turn that no worker has.
@@ -35,7 +34,7 @@ func (w *Worker) Follow(ctx context.Context, caller plan.Caller, id string, afte
 			}
 			continue
 		}
-		steps, err := store.TurnSteps[step](ctx, w.Store, id, after)
+		steps, err := w.Store.TurnSteps[step](ctx, id, after)
 		if err == nil {
 			err = sendSteps(steps)
 		}

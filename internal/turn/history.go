@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/airlock-run/airlock/api"
-	"github.com/airlock-run/airlock/internal/store"
 	"github.com/airlock-run/airlock/internal/tool"
 )
 
@@ -118,7 +117,7 @@ func (w *Worker) history(ctx context.Context, id string) (history []message, _ e
 		if id = rec.Previous; rec.Undone {
 			continue
 		}
-		steps, err := store.TurnSteps[step](ctx, w.Store, rec.ID, 0)
+		steps, err := w.Store.TurnSteps[step](ctx, rec.ID, 0)
 		if err != nil {
 			return nil, err
 		}

@@ -172,7 +172,7 @@ func (w *Worker) claim(ctx context.Context, seen store.Turn, cause error) error 
 	}
 	rec.Released = false
 	r := newRun(w, rec, seen.Lease+1)
-	if r.steps, err = store.TurnSteps[step](ctx, w.Store, rec.ID, 0); err != nil {
+	if r.steps, err = w.Store.TurnSteps[step](ctx, rec.ID, 0); err != nil {
 		return err
 	}
 	if r.stored = len(r.steps); cause != nil {

@@ -200,7 +200,7 @@ func (w *Worker) Get(ctx context.Context, caller plan.Caller, id string) (api.Tu
 	if err != nil {
 		return api.Turn{}, err
 	}
-	steps, err := store.TurnSteps[step](ctx, w.Store, id, 0)
+	steps, err := w.Store.TurnSteps[step](ctx, id, 0)
 	results := resultsIn(steps)
 	for _, s := range steps {
 		for _, call := range s.Calls {

@@ -53,5 +53,5 @@ func (g *Guest) ReadWatch(ctx context.Context, id string, wait bool) ([]wire.Cha
 
 // CloseWatch ends a watch that was kept.
 func (g *Guest) CloseWatch(ctx context.Context, id string) error {
-	return do(ctx, g, wire.CloseWatch, id)
+	return g.do(ctx, wire.CloseWatch, id)
 }

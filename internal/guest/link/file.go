@@ -77,22 +77,22 @@ func (g *Guest) WriteFile(ctx context.Context, path string, mode uint32, r io.Re
 
 // Mkdir makes a directory and its parents. One that exists is not an error.
 func (g *Guest) Mkdir(ctx context.Context, path string) error {
-	return do(ctx, g, wire.Mkdir.As(g.access), path)
+	return g.do(ctx, wire.Mkdir.As(g.access), path)
 }
 
 // Remove removes a file, a link or an empty directory; with recursive, any directory.
 func (g *Guest) Remove(ctx context.Context, path string, recursive bool) error {
-	return do(ctx, g, wire.Remove.As(g.access), wire.Removal{Path: path, Recursive: recursive})
+	return g.do(ctx, wire.Remove.As(g.access), wire.Removal{Path: path, Recursive: recursive})
 }
 
 // Rename moves a file within its filesystem, replacing what is there, and makes the new parents.
 func (g *Guest) Rename(ctx context.Context, from, to string) error {
-	return do(ctx, g, wire.Rename.As(g.access), wire.Renaming{From: from, To: to})
+	return g.do(ctx, wire.Rename.As(g.access), wire.Renaming{From: from, To: to})
 }
 
 // Symlink makes a link at path, and its parents.
 func (g *Guest) Symlink(ctx context.Context, target, path string) error {
-	return do(ctx, g, wire.Symlink.As(g.access), wire.NewLink{Path: path, Target: target})
+	return g.do(ctx, wire.Symlink.As(g.access), wire.NewLink{Path: path, Target: target})
 }
 
 // DiskUsed returns the bytes that count towards the disk limit, as of some seconds ago. It is zero unless the limit is monitored.

@@ -59,7 +59,7 @@ func (g *Guest) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 }
 
 // do makes a call whose reply is empty.
-func do[Request any](ctx context.Context, g *Guest, method wire.Method[Request, wire.None], request Request) error {
+func (g *Guest) do[Request any](ctx context.Context, method wire.Method[Request, wire.None], request Request) error {
 	_, err := method.Call(ctx, g.conn, request)
 	return err
 }

@@ -34,7 +34,7 @@ type Output struct {
 	err     error
 }
 
-func openOutput[Request any](ctx context.Context, g *Guest, method wire.Method[Request, api.Process], request Request, follow bool) (*Output, error) {
+func (g *Guest) openOutput[Request any](ctx context.Context, method wire.Method[Request, api.Process], request Request, follow bool) (*Output, error) {
 	process, stream, err := method.Open(ctx, g.conn, request)
 	if err != nil {
 		return nil, err

@@ -31,7 +31,7 @@ func (g *Guest) Start(ctx context.Context, command api.Command) (api.Process, er
 // Run is Start and Attach in one step, so that no output is lost.
 func (g *Guest) Run(ctx context.Context, command api.Command) (*Output, error) {
 	if command.Timeout == 0 {
-		return openOutput(ctx, g, wire.Run, command, true)
+		return g.openOutput(ctx, wire.Run, command, true)
 	}
 	due := time.Now().Add(command.Timeout.Std())
 	// Once the reply has come, the output's reads have deadlines of their own.
@@ -51,12 +51,12 @@ func (g *Guest) Run(ctx context.Context, command api.Command) (*Output, error) {
 // Attach reads a command's output from offset on, or from its end if that comes
 // first. Unless it follows, it stops at what has been written so far.
 func (g *Guest) Attach(ctx context.Context, id string, offset int64, follow bool) (*Output, error) {
-	return openOutput(ctx, g, wire.Attach, wire.Attachment{ID: id, Offset: offset, Follow: follow}, follow)
+	return g.openOutput(ctx, wire.Attach, wire.Attachment{ID: id, Offset: offset, Follow: follow}, follow)
 }
 
 // Peek reads what a command has written from offset on. The guest keeps it as if nobody had.
 func (g *Guest) Peek(ctx context.Context, id string, offset int64) (*Output, error) {
-	return openOutput(ctx, g, wire.Attach, wire.Attachment{ID: id, Offset: offset, Peek: true}, false)
+	return g.openOutput(ctx, wire.Attach, wire.Attachment{ID: id, Offset: offset, Peek: true}, false)
 }
 
 // Input copies r to a command's standard input, and returns early, without an
@@ -67,15 +67,15 @@ func (g *Guest) Input(ctx context.Context, id string, r io.Reader, closeAfter bo
 
 // Signal sends a Linux signal to a command's process group, or to its terminal's foreground.
 func (g *Guest) Signal(ctx context.Context, id string, signal int) error {
-	return do(ctx, g, wire.Signal, wire.Signalling{ID: id, Signal: signal})
+	return g.do(ctx, wire.Signal, wire.Signalling{ID: id, Signal: signal})
 }
 
 // Cancel returns once all of a command's processes are gone, its daemons included.
-func (g *Guest) Cancel(ctx context.Context, id string) error { return do(ctx, g, wire.Cancel, id) }
+func (g *Guest) Cancel(ctx context.Context, id string) error { return g.do(ctx, wire.Cancel, id) }
 
 // Resize changes the size of a command's terminal.
 func (g *Guest) Resize(ctx context.Context, id string, size api.TerminalSize) error {
-	return do(ctx, g, wire.Resize, wire.Resizing{ID: id, Size: size})
+	return g.do(ctx, wire.Resize, wire.Resizing{ID: id, Size: size})
 }
 
 // Wait returns how a command ended, once it has.
@@ -102,7 +102,7 @@ func (g *Guest) Processes(ctx context.Context) ([]api.Process, error) {
 }
 
 // KillAll returns once the workload has no process left.
-func (g *Guest) KillAll(ctx context.Context) error { return do(ctx, g, wire.KillAll, wire.None{}) }
+func (g *Guest) KillAll(ctx context.Context) error { return g.do(ctx, wire.KillAll, wire.None{}) }
 
 // Listening reports whether any of a command's processes listens on a TCP or unix socket.
 func (g *Guest) Listening(ctx context.Context, id string) (bool, error) {

@@ -27,14 +27,14 @@ func (p *Provider) currentCanary() *task[*canary] {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.canary.spent((*canary).dead) {
-		p.canary = begin(p, p.startCanary)
+		p.canary = p.begin(p.startCanary)
 	}
 	return p.canary
 }
 
 func (p *Provider) startCanary(ctx context.Context) (_ *canary, err error) {
 	launch := func(ctx context.Context) (*lobby, error) { return p.launch(ctx, roleCanary, p.canaryPod()) }
-	second := begin(p, launch)
+	second := p.begin(launch)
 	c := new(canary)
 	c.listener, err = launch(ctx)
 	if <-second.done; err == nil {

@@ -103,7 +103,7 @@ func (n namespace) kubectl(args ...string) string {
 // pods returns the pods with some labels that are not being deleted.
 func (n namespace) pods(labels string) (live []kubeapi.Pod) {
 	n.t.Helper()
-	pods, err := kubeapi.In[kubeapi.Pod](n.Client, n.name, "pods").List(n.t.Context(), kubeapi.Selector{Labels: labels})
+	pods, err := n.Client.In[kubeapi.Pod](n.name, "pods").List(n.t.Context(), kubeapi.Selector{Labels: labels})
 	must(n.t, err)
 	for _, pod := range pods {
 		if !pod.Deleting() {

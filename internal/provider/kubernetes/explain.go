@@ -156,7 +156,7 @@ func (p *Provider) explainDelay(ctx context.Context, pod *kubeapi.Pod, name stri
 // lastEvent returns the latest warning about an object, or else the latest news of any kind.
 func (p *Provider) lastEvent(ctx context.Context, name string) string {
 	for _, only := range []string{",type=Warning", ""} {
-		events, _ := kubeapi.In[kubeapi.Event](p.client, p.namespace, "events").List(ctx, kubeapi.Selector{Fields: "involvedObject.name=" + name + only})
+		events, _ := p.client.In[kubeapi.Event](p.namespace, "events").List(ctx, kubeapi.Selector{Fields: "involvedObject.name=" + name + only})
 		if len(events) > 0 {
 			return brief(events[len(events)-1].Message)
 		}

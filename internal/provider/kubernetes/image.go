@@ -44,7 +44,7 @@ func (p *Provider) image(ctx context.Context, ref string, stale func(image) bool
 	t := p.images[ref]
 	fresh := t.spent(stale)
 	if fresh {
-		t = begin(p, func(ctx context.Context) (image, error) { return p.inspect(ctx, ref) })
+		t = p.begin(func(ctx context.Context) (image, error) { return p.inspect(ctx, ref) })
 		p.images[ref] = t
 	}
 	p.mu.Unlock()

@@ -94,8 +94,8 @@ func New(options Options) (*Provider, error) {
 	namespace := cmp.Or(options.Namespace, client.Namespace)
 	p := &Provider{
 		options: options, placement: placement, client: client, namespace: namespace,
-		pods:   kubeapi.In[kubeapi.Pod](client, namespace, "pods"),
-		claims: kubeapi.In[kubeapi.Claim](client, namespace, "persistentvolumeclaims"),
+		pods:   client.In[kubeapi.Pod](namespace, "pods"),
+		claims: client.In[kubeapi.Claim](namespace, "persistentvolumeclaims"),
 		held:   map[string]bool{}, images: map[string]*task[image]{}, offers: map[shape]chan *warmPod{},
 		reserved: map[string]*warmPod{}, endings: map[string]string{},
 	}
@@ -229,7 +229,7 @@ type task[T any] struct {
 	err   error
 }
 
-func begin[T any](p *Provider, work func(context.Context) (T, error)) *task[T] {
+func (p *Provider) begin[T any](work func(context.Context) (T, error)) *task[T] {
 	t := &task[T]{done: make(chan struct{})}
 	p.background.Go(func() {
 		defer close(t.done)

@@ -30,7 +30,7 @@ func (p *Provider) launch(ctx context.Context, role string, spec kubeapi.PodSpec
 	meta := p.newObject(role)
 	defer func() {
 		if err != nil {
-			p.background.Go(func() { discard(p, p.pods, meta.Name) })
+			p.background.Go(func() { p.discard(p.pods, meta.Name) })
 		}
 	}()
 	// The cluster would finish an abandoned call unseen, perhaps after our cleanup.
@@ -49,14 +49,14 @@ func (p *Provider) launch(ctx context.Context, role string, spec kubeapi.PodSpec
 }
 
 // discard deletes a pod or a claim that no session has had. If that fails, the sweep sees it.
-func discard[T any](p *Provider, objects kubeapi.Collection[T], name string) {
+func (p *Provider) discard[T any](objects kubeapi.Collection[T], name string) {
 	_ = objects.Delete(p.cleaning, name)
 	p.release(name)
 }
 
 func (p *Provider) discardPod(l *lobby) {
 	_ = l.Close()
-	discard(p, p.pods, l.pod)
+	p.discard(p.pods, l.pod)
 }
 
 func (p *Provider) awaitRunning(ctx context.Context, name string, spec kubeapi.PodSpec) (last kubeapi.Pod, _ error) {

@@ -82,7 +82,7 @@ func (p *Provider) discardWarm(w *warmPod) {
 	if w.lobby != nil {
 		p.discardPod(w.lobby)
 	}
-	discard(p, p.claims, w.claim)
+	p.discard(p.claims, w.claim)
 }
 
 func (p *Provider) offered(s shape) chan *warmPod {

@@ -141,7 +141,7 @@ func pause(ctx context.Context, d time.Duration) error {
 	}
 }
 
-func call[Reply any](ctx context.Context, c *Client, method, path string, body []byte) (reply Reply, err error) {
+func (c *Client) call[Reply any](ctx context.Context, method, path string, body []byte) (reply Reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	response, err := c.send(ctx, method, path, body)
@@ -159,11 +159,11 @@ type Collection[T any] struct {
 }
 
 // At returns the collection at a path of the API.
-func At[T any](c *Client, path string) Collection[T] { return Collection[T]{c, path} }
+func (c *Client) At[T any](path string) Collection[T] { return Collection[T]{c, path} }
 
 // In returns a namespace's collection of a core kind, such as "pods".
-func In[T any](c *Client, namespace, kind string) Collection[T] {
-	return At[T](c, "/api/v1/namespaces/"+url.PathEscape(namespace)+"/"+kind)
+func (c *Client) In[T any](namespace, kind string) Collection[T] {
+	return c.At[T]("/api/v1/namespaces/" + url.PathEscape(namespace) + "/" + kind)
 }
 
 // Selector chooses objects.
@@ -180,7 +180,7 @@ type list[T any] struct {
 
 // List returns the chosen objects, as they are now.
 func (c Collection[T]) List(ctx context.Context, selector Selector) ([]T, error) {
-	found, err := call[list[T]](ctx, c.client, http.MethodGet, c.path+selector.query(), nil)
+	found, err := c.client.call[list[T]](ctx, http.MethodGet, c.path+selector.query(), nil)
 	return found.Items, err
 }
 
@@ -188,7 +188,7 @@ func (c Collection[T]) List(ctx context.Context, selector Selector) ([]T, error)
 func (c Collection[T]) Create(ctx context.Context, object T) error {
 	body, err := json.Marshal(object)
 	if err == nil {
-		_, err = call[struct{}](ctx, c.client, http.MethodPost, c.path, body)
+		_, err = c.client.call[struct{}](ctx, http.MethodPost, c.path, body)
 	}
 	return err
 }
@@ -205,14 +205,14 @@ func (c Collection[T]) Relabel(ctx context.Context, name string, labels, annotat
 	}
 	metadata, err := json.Marshal(changes)
 	if err == nil {
-		_, err = call[struct{}](ctx, c.client, http.MethodPatch, c.path+"/"+name, fmt.Appendf(nil, `{"metadata":%s}`, metadata))
+		_, err = c.client.call[struct{}](ctx, http.MethodPatch, c.path+"/"+name, fmt.Appendf(nil, `{"metadata":%s}`, metadata))
 	}
 	return err
 }
 
 // Delete begins an object's deletion. A missing object is no error.
 func (c Collection[T]) Delete(ctx context.Context, name string) error {
-	_, err := call[struct{}](ctx, c.client, http.MethodDelete, c.path+"/"+name, nil)
+	_, err := c.client.call[struct{}](ctx, http.MethodDelete, c.path+"/"+name, nil)
 	if Code(err) == http.StatusNotFound {
 		return nil
 	}

@@ -44,7 +44,7 @@ func (c *Client) Exec(ctx context.Context, namespace, pod, container string, com
 		return nil, err
 	}
 	query := url.Values{"container": {container}, "command": command, "stdin": {"true"}, "stdout": {"true"}, "stderr": {"true"}}
-	address := c.Server + In[Pod](c, namespace, "pods").path + "/" + pod + "/exec?" + query.Encode()
+	address := c.Server + c.In[Pod](namespace, "pods").path + "/" + pod + "/exec?" + query.Encode()
 	socket, response, err := websocket.Dial(ctx, address, &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: header, Subprotocols: []string{execProtocol}})
 	if err != nil {
 		if response != nil && response.StatusCode != http.StatusSwitchingProtocols {

@@ -44,7 +44,7 @@ func podsOf(t *testing.T, kubeconfig string) Collection[Pod] {
 	client, err := Open(kubeconfig, "")
 	testenv.Check(t, err)
 	t.Cleanup(client.Close)
-	return In[Pod](client, client.Namespace, "pods")
+	return client.In[Pod](client.Namespace, "pods")
 }
 
 func TestCredentials(t *testing.T) {

@@ -18,7 +18,7 @@ type NetworkPolicy struct {
 
 // PoliciesIn returns a namespace's network policies.
 func PoliciesIn(c *Client, namespace string) Collection[NetworkPolicy] {
-	return At[NetworkPolicy](c, "/apis/networking.k8s.io/v1/namespaces/"+url.PathEscape(namespace)+"/networkpolicies")
+	return c.At[NetworkPolicy]("/apis/networking.k8s.io/v1/namespaces/" + url.PathEscape(namespace) + "/networkpolicies")
 }
 
 // LabelSelector chooses the objects that meet all of its terms.

@@ -32,7 +32,7 @@ func (c Collection[T]) Await(ctx context.Context, name string, done func(object 
 
 func (c Collection[T]) watchOnce(ctx context.Context, selector Selector, done func(*T, bool) bool) (finished bool, _ error) {
 	path := c.path + selector.query()
-	found, err := call[list[T]](ctx, c.client, http.MethodGet, path, nil)
+	found, err := c.client.call[list[T]](ctx, http.MethodGet, path, nil)
 	if err != nil {
 		return false, err
 	}

@@ -98,7 +98,7 @@ func Start() (_ *Cluster, err error) {
 		return nil, err
 	}
 	if err := c.await("the API server", func() error {
-		_, err := kubeapi.At[struct{}](c.Client, "/api/v1/namespaces/kube-system/configmaps").List(c.ctx, kubeapi.Selector{})
+		_, err := c.Client.At[struct{}]("/api/v1/namespaces/kube-system/configmaps").List(c.ctx, kubeapi.Selector{})
 		if err == nil { // kubectl is too heavy to ask from the start
 			_, err = c.Kubectl("get", "--raw", "/readyz")
 		}
@@ -173,7 +173,7 @@ func (c *Cluster) schedulable() error {
 		Spec   struct{ Taints []struct{ Key string } }
 		Status struct{ Conditions []kubeapi.Condition }
 	}
-	nodes, err := kubeapi.At[node](c.Client, "/api/v1/nodes").List(c.ctx, kubeapi.Selector{})
+	nodes, err := c.Client.At[node]("/api/v1/nodes").List(c.ctx, kubeapi.Selector{})
 	if err != nil || len(nodes) == 0 || len(nodes[0].Spec.Taints) > 0 {
 		return errors.Join(err, fmt.Errorf("the nodes are %+v", nodes))
 	}
@@ -184,7 +184,7 @@ func (c *Cluster) schedulable() error {
 func (c *Cluster) awaitAccount(namespace string) error {
 	ctx, cancel := context.WithTimeout(c.ctx, patience)
 	defer cancel()
-	return kubeapi.In[struct{}](c.Client, namespace, "serviceaccounts").Await(ctx, "default", func(_ *struct{}, gone bool) bool { return !gone })
+	return c.Client.In[struct{}](namespace, "serviceaccounts").Await(ctx, "default", func(_ *struct{}, gone bool) bool { return !gone })
 }
 
 // addVolumes stands in for a provisioner, with a stock of local volumes.

@@ -15,7 +15,7 @@ func (c *Cluster) Enforce(namespace string) {
 	policies := kubeapi.PoliciesIn(c.Client, namespace)
 	c.background.Go(func() {
 		filtered := map[string]bool{}
-		_ = kubeapi.In[kubeapi.Pod](c.Client, namespace, "pods").Watch(c.ctx, kubeapi.Selector{}, func(pod *kubeapi.Pod, gone bool) bool {
+		_ = c.Client.In[kubeapi.Pod](namespace, "pods").Watch(c.ctx, kubeapi.Selector{}, func(pod *kubeapi.Pod, gone bool) bool {
 			if pod == nil || gone || len(pod.Status.PodIPs) == 0 || filtered[pod.Name] {
 				return false
 			}
