@@ -158,7 +158,7 @@ func (c *call) unblockWhenDone() (stop func()) {
 }
 
 // read decodes a JSON body. An empty one leaves value as it is.
-func (c *call) read(value any) error {
+func (c *call) read[T any](value *T) error {
 	_ = c.control.SetReadDeadline(time.Now().Add(bodyTimeout))
 	body, err := io.ReadAll(io.LimitReader(c.request.Body, int64(c.Config.Requests.MaxBody)+1))
 	if err != nil {
@@ -179,7 +179,7 @@ func (c *call) checkSize(size int64) error {
 }
 
 // decode leaves the offending value, which may be a secret, out of its error.
-func decode(body []byte, value any) error {
+func decode[T any](body []byte, value *T) error {
 	if err := jsonlimit.Check(body); err != nil {
 		return err
 	}

@@ -77,7 +77,7 @@ func (c *call) rpcTimeout() (time.Duration, error) {
 }
 
 // receive reads a streamed message. It returns io.EOF only between messages.
-func (c *call) receive(message any) error {
+func (c *call) receive[T any](message *T) error {
 	var header [frameHeader]byte
 	if _, err := io.ReadFull(c.request.Body, header[:]); err == io.EOF {
 		return err
