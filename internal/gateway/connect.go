@@ -193,11 +193,3 @@ func (f *flow) serveTLS(c client, upstream net.Conn) error {
 	f.serveHTTP(inside, upstream, httpTerms{secure: true})
 	return nil
 }
-
-// prefixedConn is a connection some of whose bytes were read ahead.
-type prefixedConn struct {
-	net.Conn
-	in io.Reader
-}
-
-func (c *prefixedConn) Read(p []byte) (int, error) { return c.in.Read(p) }

@@ -9,7 +9,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/airlock-run/airlock/api"
@@ -246,32 +245,6 @@ func (f *flow) own(conn net.Conn) error {
 		f.abort()
 	}
 	return f.ctx.Err()
-}
-
-// ownedConn tells its flow when it is closed.
-type ownedConn struct {
-	net.Conn
-	closed     func()
-	handedOver atomic.Bool // its user can no longer read or close it
-}
-
-func (c *ownedConn) Read(p []byte) (int, error) {
-	if c.handedOver.Load() {
-		return 0, errHandedOver
-	}
-	return c.Conn.Read(p)
-}
-
-func (c *ownedConn) Close() error {
-	if c.handedOver.Load() {
-		return nil
-	}
-	return c.closeAnyway()
-}
-
-func (c *ownedConn) closeAnyway() error {
-	defer c.closed()
-	return c.Conn.Close()
 }
 
 // DialContext connects as the sandbox could, for a request that the server makes on its

@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"io"
 	"log"
 	"net"
@@ -232,25 +231,3 @@ var copyBuffers = bufferPool{sync.Pool{New: func() any { return new([copyBufferS
 
 func (p *bufferPool) Get() []byte       { return p.Pool.Get().(*[copyBufferSize]byte)[:] }
 func (p *bufferPool) Put(buffer []byte) { p.Pool.Put((*[copyBufferSize]byte)(buffer)) }
-
-// onceListener yields one connection, and fails when that has been closed.
-type onceListener struct {
-	next chan net.Conn
-	addr net.Addr
-}
-
-func listenOnce(conn net.Conn) net.Listener {
-	l := onceListener{next: make(chan net.Conn, 1), addr: conn.LocalAddr()}
-	l.next <- &ownedConn{Conn: conn, closed: sync.OnceFunc(func() { close(l.next) })}
-	return l
-}
-
-func (l onceListener) Accept() (net.Conn, error) {
-	if conn, ok := <-l.next; ok {
-		return conn, nil
-	}
-	return nil, errors.New("the connection has ended")
-}
-
-func (l onceListener) Addr() net.Addr { return l.addr }
-func (onceListener) Close() error     { return nil }

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/airlock-run/airlock/api"
-	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/plan"
 )
 
@@ -77,23 +76,6 @@ func (r *run) follow(ctx context.Context, after *int, sendSteps func([]step) err
 			return context.Cause(ctx)
 		}
 	}
-}
-
-// Approve decides about the call that a turn is waiting on.
-func (w *Worker) Approve(ctx context.Context, caller plan.Caller, id string, approval api.Approval) error {
-	if _, _, err := w.find(ctx, caller, id); err != nil {
-		return err
-	}
-	if r := w.live(id); r != nil {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.awaiting != "" && r.awaiting == approval.Call {
-			r.awaiting = ""
-			r.decision <- approval.Approve
-			return nil
-		}
-	}
-	return fault.New(fault.Conflict, "turn %s is not waiting on the call %.80q", id, approval.Call).Fix("follow its events for the next request")
 }
 
 func pause(ctx context.Context, length time.Duration) error {
