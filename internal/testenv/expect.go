@@ -1,10 +1,13 @@
 package testenv
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/airlock-run/airlock/internal/fault"
 )
 
 // Must returns value, for a step that is not what the test is about.
@@ -19,7 +22,20 @@ func Must[T any](value T, err error) T {
 func Check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
-		t.Fatal(err)
+		t.Fatal(fault.Describe(err))
+	}
+}
+
+// WantFault fails the test unless err is of a kind, and tells a person each of words.
+func WantFault(t testing.TB, err error, kind fault.Kind, words ...string) {
+	t.Helper()
+	if !fault.Is(err, kind) {
+		t.Fatalf("got %v (%s), want %s", err, fault.KindOf(err), kind)
+	}
+	for _, text := range words {
+		if told := fault.Describe(err); !strings.Contains(told, text) {
+			t.Errorf("%q lacks %q", told, text)
+		}
 	}
 }
 
