@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/store"
 	"github.com/airlock-run/airlock/internal/workspace"
 )
