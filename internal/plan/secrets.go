@@ -29,6 +29,11 @@ type Secrets struct {
 // Masker returns a masker of everything that a sandbox or a message could leak.
 func (s *Secrets) Masker() *redact.Masker { return redact.New(s.Values()) }
 
+// WithoutCredentials returns the secrets that a sandbox may be told. Credentials stay in the gateway.
+func (s *Secrets) WithoutCredentials() *Secrets {
+	return &Secrets{Vars: s.Vars, Files: s.Files, RepoUser: s.RepoUser}
+}
+
 // Values lists every secret.
 func (s *Secrets) Values() []string {
 	values := slices.Collect(maps.Values(s.Vars))

@@ -7,30 +7,10 @@ import (
 	"strings"
 )
 
-const (
-	minLine     = 16 // a shorter line of a secret is likely to be mere syntax
-	base64Width = 76 // where the base64 program wraps
-)
+const base64Width = 76 // where the base64 program wraps
 
 // forms returns the ways in which a secret may appear in output.
 func forms(secret string) []string {
-	secret = strings.TrimSpace(strings.TrimPrefix(secret, "\ufeff"))
-	if len(secret) < MinLength {
-		return nil
-	}
-	found := encodings(secret)
-	if strings.Contains(secret, "\n") {
-		for line := range strings.Lines(secret) {
-			// The armour around a PEM block is the same for everyone.
-			if line = strings.TrimSpace(line); len(line) >= minLine && !strings.HasPrefix(line, "-----") {
-				found = append(found, encodings(line)...)
-			}
-		}
-	}
-	return found
-}
-
-func encodings(secret string) []string {
 	quoted := strconv.Quote(secret)
 	quoted = quoted[1 : len(quoted)-1]
 	found := []string{

@@ -2,60 +2,55 @@
 package redact
 
 import (
-	"bytes"
-	"encoding/binary"
 	"io"
-	"slices"
 	"strings"
+
+	"github.com/airlock-run/airlock/internal/needle"
 )
 
 // MinLength is the length of the shortest secret that is masked. A shorter one
 // would match ordinary text, so callers should refuse it or say so.
-const MinLength = 6
+const MinLength = needle.MinLength
 
 // Mask stands for each run of secret bytes.
 const Mask = "***"
 
 // Masker masks a fixed set of secrets. It is safe for concurrent use. A nil Masker masks nothing.
 type Masker struct {
-	needles [][]byte // sorted, each at least MinLength long
-	starts  []bool   // by hashStart: whether a needle may start with these bytes
+	masked  needle.Set
+	telling needle.Set // those of them that cannot occur innocently
 }
 
 // New returns a Masker for the secrets that are at least MinLength long.
 func New(secrets []string) *Masker {
-	var all []string
+	var telling, doubtful [][]byte
 	for _, secret := range secrets {
-		all = append(all, forms(secret)...)
+		sure, unsure := parts(secret)
+		telling, doubtful = appendForms(telling, sure), appendForms(doubtful, unsure)
 	}
-	slices.Sort(all)
-	m := &Masker{}
-	for _, form := range slices.Compact(all) {
-		if len(form) >= MinLength {
-			m.needles = append(m.needles, []byte(form))
-		}
-	}
-	if len(m.needles) > 0 {
-		m.starts = make([]bool, 1<<hashBits)
-	}
-	for _, needle := range m.needles {
-		m.starts[hashStart(needle)] = true
+	m := &Masker{telling: needle.NewSet(telling)}
+	if m.masked = m.telling; len(doubtful) > 0 {
+		m.masked = needle.NewSet(append(doubtful, m.telling.All()...))
 	}
 	return m
 }
 
-const hashBits = 14
-
-func hashStart(text []byte) uint32 {
-	return binary.LittleEndian.Uint32(text) * 2654435761 >> (32 - hashBits)
+func appendForms(needles [][]byte, texts []string) [][]byte {
+	for _, text := range texts {
+		for _, form := range forms(text) {
+			needles = append(needles, []byte(form))
+		}
+	}
+	return needles
 }
 
-// Needles returns every byte string that counts as a secret. The caller must not change them.
+// Needles returns the byte strings that show a secret to be present. Masking hides
+// more, since a mistake there costs nothing. The caller must not change them.
 func (m *Masker) Needles() [][]byte {
 	if m == nil {
 		return nil
 	}
-	return m.needles
+	return m.telling.All()
 }
 
 // String returns text with its secrets masked.
@@ -67,42 +62,8 @@ func (m *Masker) String(text string) string {
 	return masked.String()
 }
 
-// Contains reports whether text holds a secret.
-func (m *Masker) Contains(text string) bool {
-	if len(m.Needles()) == 0 {
-		return false
-	}
-	at, _, _ := m.next([]byte(text), 0, true)
-	return at < len(text)
-}
-
-// next finds the first position from start on where a needle begins, and the length of the
-// longest one there. Unless text is final, it also stops, with open set, where the rest of
-// text could grow into a needle. It returns len(text) if there is neither.
-func (m *Masker) next(text []byte, start int, final bool) (at, length int, open bool) {
-	for at = start; at < len(text); at++ {
-		rest := text[at:]
-		if len(rest) >= MinLength && !m.starts[hashStart(rest)] {
-			continue
-		}
-		key := rest[:min(len(rest), MinLength)]
-		first, _ := slices.BinarySearchFunc(m.needles, key, bytes.Compare)
-		for _, needle := range m.needles[first:] {
-			if !bytes.HasPrefix(needle, key) {
-				break
-			}
-			if bytes.HasPrefix(rest, needle) {
-				length = len(needle)
-			} else if !final && bytes.HasPrefix(needle, rest) {
-				return at, 0, true
-			}
-		}
-		if length > 0 {
-			break
-		}
-	}
-	return at, length, false
-}
+// Contains reports whether text holds one of the Needles.
+func (m *Masker) Contains(text string) bool { return m != nil && m.telling.In([]byte(text)) }
 
 // Writer returns a writer that masks what passes through it to w, however it is split into
 // writes. It holds back only bytes that could begin a secret. Close writes those, and leaves w open.
@@ -142,7 +103,7 @@ func (w *writer) Close() error {
 func (w *writer) emit(text []byte, final bool) (err error) {
 	masked, done := w.scratch[:0], w.covered
 	for start := 0; ; {
-		at, length, open := w.masker.next(text, start, final)
+		at, length, open := w.masker.masked.Next(text, start, final)
 		if at > done {
 			masked, done, w.masking = append(masked, text[done:at]...), at, false
 		}

@@ -104,6 +104,31 @@ func TestLinesOfASecretFile(t *testing.T) {
 	}
 }
 
+func TestPartsOfASettingsFile(t *testing.T) {
+	const token = "Zq8v1Kd0pXw3Lm5nTb7c"
+	for _, c := range []struct{ file, innocent string }{
+		{"registry=https://npm.example.com/8f3a2c1d-77e0-4b1a/\n//npm.example.com/:_authToken=" + token, "npm ci --registry=https://npm.example.com/8f3a2c1d-77e0-4b1a/"},
+		{"<?xml version=\"1.0\" encoding=\"UTF-8\"?>\r\n<password>" + token + "</password>", `<?xml version="1.0" encoding="UTF-8"?>`},
+		{"machine git.example.com login ci password " + token, "machine git.example.com"},
+		{"{\n\"auth_uri\": \"https://example.com/oauth2\",\n\"client_secret\": \"" + token + "\"\n}", `"auth_uri": "https://example.com/oauth2",`},
+		{"postgres://app:" + token + "@db.example.com/app", "db.example.com/app"},
+		{"//a.example.com/:_authToken=${PACKAGE_REGISTRY_TOKEN}\ntoken = '" + token + "'", "${PACKAGE_REGISTRY_TOKEN}"},
+		{"-----BEGIN PRIVATE KEY-----\n" + token + "\n-----END PRIVATE KEY-----", "-----BEGIN PRIVATE KEY-----"},
+	} {
+		m := New([]string{c.file})
+		if header := "Bearer " + token; !m.Contains(header) || m.String(header) != "Bearer "+Mask {
+			t.Errorf("the token of %q is not found alone", c.file)
+		}
+		if m.Contains(c.innocent) {
+			t.Errorf("%q counts as a secret of %q", c.innocent, c.file)
+		}
+	}
+	m := New([]string{"user=app\npassword=hunter2\nnote = correct horse battery"})
+	if text := "hunter2, note = correct horse battery"; m.String(text) != Mask+", "+Mask || m.Contains(text) || !m.Contains("password=hunter2") {
+		t.Errorf("doubtful parts should be masked and prove nothing: %q", m.String(text))
+	}
+}
+
 func TestOnlyATruePrefixIsHeldBack(t *testing.T) {
 	var got bytes.Buffer
 	w := New([]string{"hunter2-token"}).Writer(&got)

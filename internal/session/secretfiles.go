@@ -2,6 +2,7 @@ package session
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -37,7 +38,8 @@ func linkSecretFiles(ctx context.Context, guest *link.Guest, files []api.SecretF
 			err = guest.Symlink(ctx, inMemory, file.Path)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("put a secret file at %s: %w", file.Path, err)
+			return nil, fault.New(fault.KindOf(err), "put a secret file at %s: %w", file.Path, err).
+				Fix("%s", cmp.Or(fault.HintOf(err), "choose a place under ~/, /tmp or the workspace"))
 		}
 	}
 	return func() error {
@@ -56,13 +58,12 @@ func linkSecretFiles(ctx context.Context, guest *link.Guest, files []api.SecretF
 
 // checkNoSecretLeft searches all that will reach the agent phase.
 func checkNoSecretLeft(ctx context.Context, b *box, masker *redact.Masker, workdir string, rootIsKept bool) error {
-	needles := masker.Needles()
-	if len(needles) == 0 {
-		return nil
-	}
-	searches := []wire.Find{{Dirs: []string{workdir, api.HomeDir}, Needles: needles}}
-	if rootIsKept {
-		searches = append(searches, wire.Find{Dirs: []string{"/"}, Needles: needles, Since: b.Info.Now})
+	var searches []wire.Find
+	for _, needles := range inBatches(masker.Needles()) {
+		searches = append(searches, wire.Find{Dirs: []string{workdir, api.HomeDir}, Needles: needles})
+		if rootIsKept {
+			searches = append(searches, wire.Find{Dirs: []string{"/"}, Needles: needles, Since: b.Info.Now})
+		}
 	}
 	for _, search := range searches {
 		found, err := b.Guest.Find(ctx, search)
@@ -76,4 +77,17 @@ func checkNoSecretLeft(ctx context.Context, b *box, masker *redact.Masker, workd
 			Fix("give such a file with --secret-file SRC:DST, which exists only during setup, or have setup delete it")
 	}
 	return nil
+}
+
+// inBatches splits needles so that each batch fits in a message. Only secret files of hundreds of KiB make a second.
+func inBatches(needles [][]byte) (batches [][][]byte) {
+	const maxBatch, overhead = 8 << 20, 8
+	room := 0
+	for _, needle := range needles {
+		if room -= len(needle) + overhead; room < 0 {
+			batches, room = append(batches, nil), maxBatch-len(needle)
+		}
+		batches[len(batches)-1] = append(batches[len(batches)-1], needle)
+	}
+	return batches
 }

@@ -123,5 +123,15 @@ func TestSecretFilesExistOnlyDuringSetup(t *testing.T) {
 		t.Errorf("the agent phase finds %q, want %q", result.Stdout, want)
 	}
 	h.Fails(api.ExitSetupFailed, []string{"run", "--secret-file", source + ":~/rc", "--setup", "cat ~/rc > copy", "--", "true"}, "/workspace/copy")
+
+	// What a settings file shares with the project is no secret, and its password alone is one.
+	const declaration = `<?xml version="1.0" encoding="UTF-8"?>` + "\n"
+	h.Write("pom.xml", declaration)
+	h.Write(source, declaration+"<password>"+secret+"</password>\n")
+	h.OK("run", "--secret-file", source+":~/rc", "--setup", "true", "--", "true")
+	result = h.Fails(api.ExitSetupFailed, []string{"run", "--secret-file", source + ":~/rc", "--setup", "sed '1d; s/<[^>]*>//g' ~/rc | tee alone", "--", "true"}, "in /workspace/alone\n")
+	if holdsSecret([]byte(result.Stderr)) {
+		t.Errorf("the password is not masked: %s", result)
+	}
 	checkNoSecretOnDisk(t, h)
 }

@@ -1,7 +1,6 @@
 package files
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -17,6 +16,7 @@ import (
 	"github.com/airlock-run/airlock/internal/guest/self"
 	"github.com/airlock-run/airlock/internal/guest/walk"
 	"github.com/airlock-run/airlock/internal/guest/wire"
+	"github.com/airlock-run/airlock/internal/needle"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 
 type search struct {
 	ctx     context.Context
-	needles [][]byte
+	needles needle.Set
 	since   time.Time
 	overlap int // how much of a needle can lie before a buffer's end
 	buf     []byte
@@ -36,12 +36,12 @@ type search struct {
 
 // find looks with the guest's own access, which covers what root's commands wrote.
 func (s Service) find(ctx context.Context, request wire.Find) (wire.List[string], error) {
-	f := &search{ctx: ctx, needles: request.Needles, since: request.Since.Add(-clockTick)}
-	for _, needle := range request.Needles {
-		if len(needle) == 0 {
-			return nil, fault.New(fault.Invalid, "an empty needle matches every file")
+	f := &search{ctx: ctx, needles: needle.NewSet(request.Needles), since: request.Since.Add(-clockTick)}
+	for _, sought := range request.Needles {
+		if len(sought) < needle.MinLength {
+			return nil, fault.New(fault.Invalid, "a needle has fewer than %d bytes", needle.MinLength)
 		}
-		f.overlap = max(f.overlap, len(needle)-1)
+		f.overlap = max(f.overlap, len(sought)-1)
 	}
 	if len(request.Needles) == 0 {
 		return nil, nil
@@ -86,12 +86,12 @@ func (f *search) matches(e *walk.Entry) (matches bool, err error) {
 	p := place{e.Dir, e.Name}
 	switch {
 	case changed.Before(f.since):
-	case f.holdsNeedle([]byte(e.Name)):
+	case f.needles.In([]byte(e.Name)):
 		matches = true
 	case e.Is(unix.S_IFLNK):
 		var target string
 		target, err = readLink(p)
-		matches = f.holdsNeedle([]byte(target))
+		matches = f.needles.In([]byte(target))
 	case e.Is(unix.S_IFREG) && e.Stat.Size > 0:
 		err = e.Unlocked(unix.S_IRUSR, func() error {
 			file, _, err := openRegular(p)
@@ -109,15 +109,11 @@ func (f *search) matches(e *walk.Entry) (matches bool, err error) {
 	return matches, err
 }
 
-func (f *search) holdsNeedle(data []byte) bool {
-	return slices.ContainsFunc(f.needles, func(needle []byte) bool { return bytes.Contains(data, needle) })
-}
-
 func (f *search) scan(file *os.File, size int64) (bool, error) {
 	overlap := int64(f.overlap)
 	for offset := int64(0); f.ctx.Err() == nil; {
 		n, err := file.ReadAt(f.buf[:min(int64(len(f.buf)), size-offset)], offset)
-		if f.holdsNeedle(f.buf[:n]) {
+		if f.needles.In(f.buf[:n]) {
 			return true, nil
 		}
 		if offset += int64(n); offset == size || errors.Is(err, io.EOF) {
