@@ -322,6 +322,17 @@ func TestTerminal(t *testing.T) {
 	}
 }
 
+func TestATerminalsInputEndsInTheMiddleOfALine(t *testing.T) {
+	t.Parallel()
+	guest := guesttest.Start(t, nil)
+	command := guesttest.Shell("echo got $(wc -c)")
+	command.Terminal = &api.TerminalSize{Rows: 24, Cols: 80}
+	output := must(guest.Run(t.Context(), command))
+	check(guest.Input(t.Context(), output.Process.ID, strings.NewReader("a\nbc"), false))
+	check(guest.Input(t.Context(), output.Process.ID, bytes.NewReader(nil), true))
+	readUntil(t, output, "got 4")
+}
+
 func TestSignalReachesTheGroup(t *testing.T) {
 	t.Parallel()
 	guest := guesttest.Start(t, nil)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,6 +38,7 @@ type process struct {
 	delivered atomic.Bool   // a reader got as far as the exit
 	done      chan struct{} // closed once the log has the exit
 	feeding   chan struct{} // held by the one that writes to standard input
+	midLine   bool          // what was last written did not end a line; guarded by feeding
 
 	ending  sync.Mutex // held while the tree is being killed
 	verdict *api.Exit  // why it was; guarded by ending
@@ -153,19 +155,34 @@ func (p *process) feed(ctx context.Context, r io.Reader, closeAfter bool) error 
 		}
 	}()
 
-	_, err := io.Copy(struct{ io.Writer }{input}, r)
+	_, err := io.Copy(keyboard{p}, r)
 	switch {
 	case errors.Is(err, unix.EPIPE), errors.Is(err, unix.EIO), errors.Is(err, os.ErrClosed):
 		return nil
 	case err != nil || !closeAfter:
 		return err
 	case p.info.Terminal:
-		const endOfFile = 4 // Ctrl-D; closing would hang the terminal up
-		_, _ = input.Write([]byte{endOfFile})
+		// Closing would hang the terminal up. In the middle of a line, the first Ctrl-D only sends that line.
+		keys := "\x04"
+		if p.midLine {
+			keys, p.midLine = "\x04\x04", false
+		}
+		_, _ = input.WriteString(keys)
 	default:
 		_ = input.Close()
 	}
 	return nil
+}
+
+// keyboard writes to standard input, for the one that holds feeding.
+type keyboard struct{ p *process }
+
+func (k keyboard) Write(data []byte) (int, error) {
+	n, err := k.p.streams.input.Write(data)
+	if n > 0 {
+		k.p.midLine = !strings.ContainsRune("\n\r\x04", rune(data[n-1]))
+	}
+	return n, err
 }
 
 // signal signals the terminal's foreground group, or else the command's own.
