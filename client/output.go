@@ -36,9 +36,6 @@ type Output struct {
 // Run starts a command and returns its output, from the first byte. The command
 // outlives ctx and Close; Cancel ends it.
 func (c *Client) Run(ctx context.Context, session string, command api.Command) (*Output, error) {
-	if err := checkText(command); err != nil {
-		return nil, err
-	}
 	o := &Output{ctx: ctx, client: c, session: session, follow: true}
 	return o.first(request{
 		method: http.MethodPost,

@@ -5,41 +5,21 @@ import (
 	"context"
 	"errors"
 	"io"
-	"maps"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
-	"unicode/utf8"
 
 	"github.com/airlock-run/airlock/api"
-	"github.com/airlock-run/airlock/internal/fault"
 )
 
 // Exec runs a command to its end and returns what it printed. Cancelling ctx ends the command.
 func (c *Client) Exec(ctx context.Context, session string, exec api.ExecRequest) (api.ExecResult, error) {
-	if err := checkText(exec.Command); err != nil {
-		return api.ExecResult{}, err
-	}
 	return call[api.ExecResult](ctx, c, request{method: http.MethodPost, path: sessionPath(session, "exec"), json: exec})
 }
 
 // Start runs a command in the background. Attach reads its output.
 func (c *Client) Start(ctx context.Context, session string, command api.Command) (api.Process, error) {
-	if err := checkText(command); err != nil {
-		return api.Process{}, err
-	}
 	return call[api.Process](ctx, c, request{method: http.MethodPost, path: sessionPath(session, "processes"), json: command})
-}
-
-// checkText refuses bytes that JSON would replace, which would make it another command.
-func checkText(command api.Command) error {
-	texts := slices.Concat(command.Argv, []string{command.Dir}, slices.Collect(maps.Values(command.Env)))
-	if slices.ContainsFunc(texts, func(text string) bool { return !utf8.ValidString(text) }) {
-		return fault.New(fault.Invalid, "the command's arguments, directory or variables are not UTF-8").
-			Fix("send such bytes on stdin, or have a shell in the sandbox make them with printf")
-	}
-	return nil
 }
 
 // Processes lists the running commands and the latest finished ones, in order of start.

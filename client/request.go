@@ -125,9 +125,9 @@ func (c *Client) attempt(ctx context.Context, r request) (*http.Response, error)
 	contentType := ""
 	switch {
 	case r.json != nil:
-		encoded, err := json.Marshal(r.json)
+		encoded, err := api.MarshalRequest(r.json)
 		if err != nil {
-			return nil, fault.New(fault.Invalid, "encode the request: %w", err)
+			return nil, err
 		}
 		body, contentType = bytes.NewReader(encoded), "application/json"
 	case r.body != nil:

@@ -41,6 +41,9 @@ A copy that breaks off changes nothing. No .git is copied out.`,
 				return fault.New(fault.Invalid, "one side of a copy is in a session, and the other on this machine").
 					Fix("write just one as SESSION:PATH, and ./ before a local name with a colon")
 			}
+			if from == "" || to == "" {
+				return fault.New(fault.Invalid, "the local path is empty").Fix("write . for the current directory")
+			}
 			a.busy("copying")
 			defer a.busy("")
 			if toSession != "" {

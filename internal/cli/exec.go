@@ -39,12 +39,8 @@ and the exit code pass through. On a terminal (-t), Ctrl-P Ctrl-Q detaches.`,
 			}
 			session, command := args[0], a.command(args[1:], flags)
 			command.Dir, command.Root = dir, root
-			for _, variable := range env {
-				name, value, ok := strings.Cut(variable, "=")
-				if !ok || name == "" {
-					return fault.New(fault.Invalid, "--env %q has no name or no value", name).Fix("write NAME=VALUE")
-				}
-				command.Env[name] = value
+			if err := setVariables(command.Env, env); err != nil {
+				return err
 			}
 			if err := a.restoreCredentials(cmd.Context(), c, session); err != nil {
 				return err

@@ -5,6 +5,7 @@ import (
 	"math"
 	"net/netip"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -64,10 +65,10 @@ func (f *requestFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.modelRoutes, "model-route", nil, "let the agent phase call a model with your key, as `PROTOCOL[@URL]`: anthropic or openai")
 	flags.Float64Var(&f.budget, "budget", 0, "refuse model calls once they have cost `DOLLARS`")
 
-	flags.Float64Var(&s.Limits.CPUs, "cpus", 0, "limit the sandbox to `N` CPUs (default 2)")
-	flags.Func("memory", "limit memory to `SIZE` (default 4g)", textFlag(s.Limits.Memory.UnmarshalText))
-	flags.IntVar(&s.Limits.Pids, "pids", 0, "limit processes and threads to `N` (default 1024)")
-	flags.Func("disk", "limit written files to `SIZE` (default 10g)", textFlag(s.Limits.Disk.UnmarshalText))
+	flags.Func("cpus", "limit the sandbox to `N` CPUs (default 2)", limitFlag(&s.Limits.CPUs, func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }))
+	flags.Func("memory", "limit memory to `SIZE` (default 4g)", limitFlag(&s.Limits.Memory, api.ParseSize))
+	flags.Func("pids", "limit processes and threads to `N` (default 1024)", limitFlag(&s.Limits.Pids, strconv.Atoi))
+	flags.Func("disk", "limit written files to `SIZE` (default 10g)", limitFlag(&s.Limits.Disk, api.ParseSize))
 	flags.BoolVar(&f.noRepoConfig, "no-repo-config", false, "ignore the project's airlock.toml")
 }
 
@@ -75,14 +76,24 @@ func textFlag(unmarshal func([]byte) error) func(string) error {
 	return func(text string) error { return unmarshal([]byte(text)) }
 }
 
+// limitFlag refuses zero, which means "no limit" to Docker and would mean the default here.
+func limitFlag[T float64 | int | api.Size](limit *T, parse func(string) (T, error)) func(string) error {
+	return func(text string) (err error) {
+		if *limit, err = parse(text); fault.HintOf(err) != "" {
+			return err
+		}
+		if number := float64(*limit); err != nil || number <= 0 || math.IsNaN(number) || math.IsInf(number, 0) {
+			return fault.New(fault.Invalid, "a limit is a positive number").Fix("give one that is large enough; a limit cannot be turned off")
+		}
+		return nil
+	}
+}
+
 // parse returns the settings that the flags ask for.
 func (f *requestFlags) parse() (project.Settings, error) {
 	s := f.settings
 	if f.empty && (f.dir != "" || f.repo != "") || f.dir != "" && f.repo != "" {
 		return s, fault.New(fault.Invalid, "--dir, --empty and --repo each choose the workspace").Fix("pass only one of them")
-	}
-	if math.IsNaN(s.Limits.CPUs) || math.IsInf(s.Limits.CPUs, 0) || s.Limits.CPUs < 0 || s.Limits.Pids < 0 {
-		return s, fault.New(fault.Invalid, "--cpus and --pids take a positive number").Fix("write, for example, --cpus 1.5 --pids 512")
 	}
 	s.Env, s.Hosts = map[string]string{}, map[string]string{}
 	for _, path := range f.envFiles {
@@ -92,14 +103,8 @@ func (f *requestFlags) parse() (project.Settings, error) {
 		}
 		maps.Copy(s.Env, env)
 	}
-	for _, pair := range f.env {
-		name, value, given := strings.Cut(pair, "=")
-		if !given {
-			if value, given = os.LookupEnv(name); !given {
-				return s, fault.New(fault.Invalid, "--env %s: the variable is not set", name).Fix("export it, or write --env %s=VALUE", name)
-			}
-		}
-		s.Env[name] = value
+	if err := setVariables(s.Env, f.env); err != nil {
+		return s, err
 	}
 	for _, pair := range f.hosts {
 		name, address, _ := strings.Cut(pair, ":")
@@ -116,4 +121,18 @@ func (f *requestFlags) parse() (project.Settings, error) {
 		s.Anchor(dir)
 	}
 	return s, nil
+}
+
+// setVariables reads --env flags into env. A name alone takes the caller's value.
+func setVariables(env map[string]string, flags []string) error {
+	for _, pair := range flags {
+		name, value, given := strings.Cut(pair, "=")
+		if !given {
+			if value, given = os.LookupEnv(name); !given {
+				return fault.New(fault.Invalid, "--env %s: the variable is not set", name).Fix("export it, or write --env %s=VALUE", name)
+			}
+		}
+		env[name] = value
+	}
+	return nil
 }

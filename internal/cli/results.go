@@ -5,9 +5,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -49,7 +51,19 @@ func (f *resultFlags) check() error {
 			return fault.New(fault.Invalid, "%s cannot be written", file).Fix("name a file in a directory that exists")
 		}
 	}
+	if f.outputDir != "" && len(f.outputs) == 0 {
+		return fault.New(fault.Invalid, "--output-dir is where the files of --output go, and there is no --output").Fix("add --output GLOB")
+	}
 	_, err := tree.ParseGlobs(f.outputs)
+	return err
+}
+
+// save writes a result to a file, or to stdout.
+func (a *app) save(file string, content io.Reader) error {
+	if file != standardStream {
+		return project.Save(file, 0o644, content)
+	}
+	_, err := io.Copy(a.stdout, content)
 	return err
 }
 
@@ -91,7 +105,7 @@ func (f *resultFlags) deliver(ctx context.Context, a *app, c *client.Client, o o
 	if err := printJSON(&text, resultOf(context.WithoutCancel(ctx), c, o)); err != nil {
 		return err
 	}
-	return cmp.Or(err, project.Save(f.result, 0o644, &text))
+	return cmp.Or(err, a.save(f.result, &text))
 }
 
 func (f *resultFlags) deliverWork(ctx context.Context, a *app, c *client.Client, o outcome) error {
@@ -100,7 +114,7 @@ func (f *resultFlags) deliverWork(ctx context.Context, a *app, c *client.Client,
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(project.Save(f.patch, 0o644, text), text.Close()); err != nil {
+		if err := errors.Join(a.save(f.patch, text), text.Close()); err != nil {
 			return err
 		}
 	}
@@ -203,7 +217,10 @@ func resultOf(ctx context.Context, c *client.Client, o outcome) runResult {
 func (a *app) suggestTool(o outcome) {
 	var name string
 	if o.exit != nil && o.exit.Reason == api.NotFound {
-		name = o.command[0]
+		if name = o.command[0]; strings.ContainsAny(name, " =|;&") {
+			a.notice("no shell reads the command; to use one, write -- sh -c '...'")
+			return
+		}
 	} else if fault.Is(o.err, fault.SetupFailed) {
 		// As bash, dash and env say it.
 		for _, match := range regexp.MustCompile(`(?m)([\w.+-]+): (?:command )?not found\r?$|env: \W*([\w.+-]+)\W*: No such file`).FindAllSubmatch(o.setupLog, -1) {

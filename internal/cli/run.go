@@ -40,6 +40,9 @@ Airlock's own exit codes: 123 setup failed, 124 timed out, 125 Airlock failed,
 			if err := checkDash(cmd, args, 0); err != nil {
 				return err
 			}
+			if _, err := api.MarshalRequest(api.Command{Argv: args}); err != nil { // before setup, and not after it
+				return err
+			}
 			if err := results.check(); err != nil {
 				return err
 			}

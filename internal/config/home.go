@@ -3,6 +3,7 @@ package config
 import (
 	"os"
 	"path/filepath"
+	"unicode/utf8"
 
 	"github.com/airlock-run/airlock/internal/fault"
 )
@@ -16,6 +17,14 @@ type Home struct {
 
 // FindHome returns AIRLOCK_HOME if it is set, and otherwise the XDG directories.
 func FindHome(getenv func(string) string) (Home, error) {
+	home, err := chooseHome(getenv)
+	if err == nil && !utf8.ValidString(home.State+"/"+home.Cache) {
+		err = fault.New(fault.Invalid, "the path of Airlock's state, %q, is not UTF-8", home.State).Fix("set AIRLOCK_HOME to another directory")
+	}
+	return home, err
+}
+
+func chooseHome(getenv func(string) string) (Home, error) {
 	if dir := getenv("AIRLOCK_HOME"); dir != "" {
 		dir, err := filepath.Abs(dir)
 		return HomeAt(dir), err

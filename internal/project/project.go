@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -33,6 +34,9 @@ func Open(home config.Home, dir string) (*Project, error) {
 	}
 	if info, err := os.Stat(resolved); err != nil || !info.IsDir() {
 		return nil, fault.New(fault.Invalid, "%s is not a directory", dir).Fix(chooseAnother)
+	}
+	if !utf8.ValidString(resolved) { // sessions could not name it; the files in it may have any name
+		return nil, fault.New(fault.Invalid, "the project's path, %q, is not UTF-8", resolved).Fix("rename that directory")
 	}
 	if resolved == filepath.Dir(resolved) {
 		return nil, fault.New(fault.Invalid, "%s is the whole machine, not a project", resolved).Fix(chooseAnother)

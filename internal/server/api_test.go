@@ -53,6 +53,8 @@ func TestPlainHTTP(t *testing.T) {
 		{"POST /v1/sessions", strings.Repeat("[", 60_000), 400, `depth`},
 		{"POST /v1/sessions", `{"name": "` + strings.Repeat("x", 70_000) + `"}`, 413, `max_body`},
 		{"POST /v1/sessions/s/exec", `{"argv": []}`, 400, `argv`},
+		{"POST /v1/sessions/s/exec", "{\"argv\": [\"rm\", \"\xff\"]}", 400, `UTF-8`},
+		{"POST /v1/sessions/s/exec", `{"argv": ["rm", "caf\udce9"]}`, 400, `surrogate`},
 		{"POST /v1/sessions/s/exec", `{"argv": null}`, 400, `"invalid"`},
 		{"POST /v1/sessions/s/processes/ff/input", strings.Repeat("x", api.MaxInput+1), 413, `4m`},
 		{"POST /v1/sessions/s/processes/ff/signal", `{"signal": 0}`, 400, `signal`},

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 	"reflect"
 	"strconv"
@@ -157,7 +156,7 @@ func apiConfig() huma.Config {
 		if err := jsonlimit.Check(text); err != nil {
 			return err
 		}
-		return json.Unmarshal(text, into)
+		return api.UnmarshalRequest(text, into)
 	}}
 	return huma.Config{
 		OpenAPI: &huma.OpenAPI{

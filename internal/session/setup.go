@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -90,7 +91,8 @@ func (s *Session) runSetup(ctx context.Context, h host, b *box, secrets *plan.Se
 	if err := unlinkSecretFiles(); err != nil {
 		return err
 	}
-	return checkNoSecretLeft(ctx, b, masker, rec.Plan.Workdir, keepsRoot(h, &rec))
+	// The search runs in the sandbox, which is told what to look for.
+	return checkNoSecretLeft(ctx, b, secrets.WithoutCredentials().Masker(), rec.Plan.Workdir, keepsRoot(h, &rec))
 }
 
 // streamSetup runs a command of the setup phase, and passes its output, masked, to the log and the caller.
@@ -138,6 +140,8 @@ func checkSetupExit(ctx context.Context, guest *link.Guest, setup plan.Setup, ex
 		return fault.New(fault.SetupFailed, "%s timed out after %s", what, setup.Timeout).Fix("raise --setup-timeout")
 	case exit.Reason == api.NotFound:
 		return fault.New(fault.SetupFailed, "setup needs /bin/sh, and the image has none").Fix("choose an image with a shell, or leave setup out")
+	case exit.Reason == api.DiskLimit: // even if it ended before it could be stopped
+		return fault.New(fault.SetupFailed, "%s failed: %s", what, exit.Message).Fix("raise --disk")
 	case exit.Code != 0:
 		return fault.New(fault.SetupFailed, "%s failed with %s", what, describeExit(exit))
 	case step != len(setup.Commands):
@@ -159,6 +163,11 @@ func (s *Session) keepExports(ctx context.Context, b *box, secretNames []string,
 		return fault.New(fault.SetupFailed, "the variables that setup exported could not be read").Fix("choose an image that has cat")
 	}
 	exported, tainted := exports(b.env, parseEnv(strings.Split(string(environ), "\x00")), secretNames, masker)
+	for name, value := range exported.Set {
+		if !utf8.ValidString(name + "=" + value) {
+			return fault.New(fault.SetupFailed, "setup exported %.80q, which is not UTF-8", name).Fix("unset it, or keep those bytes in a file")
+		}
+	}
 	s.update(func() { s.rec.Exported = exported })
 	if len(tainted) > 0 {
 		s.emit(api.EventNotice, "the agent phase does not get %s, which setup exported with a secret in it", strings.Join(tainted, ", "))

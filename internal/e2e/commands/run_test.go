@@ -107,6 +107,7 @@ func TestBadInput(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	h.Write("bad/airlock.toml", "[setup]\ncomands = ['true']\n")
+	h.Write("caf\xe9/file", "")
 	for args, cause := range map[string]string{
 		"rnu":                                     "airlock run",
 		"run --no-such-flag -- true":              "--no-such-flag",
@@ -128,7 +129,15 @@ func TestBadInput(t *testing.T) {
 		"run --empty ls -t":                       "put --",
 		"exec absent ls -t":                       "put --",
 		"run --empty ls -la":                      "needs --",
-		"run --empty -- touch \xff":               "UTF-8",
+		"run --empty --setup false -- echo \xff":  "UTF-8, at argv/1",
+		"run --empty --env A=\xff -- true":        "UTF-8, at env/A",
+		"run --empty --setup \xff -- true":        "UTF-8, at setup/commands/0",
+		"run --dir caf\xe9 -- true":               "UTF-8",
+		"run --empty --memory 0 -- true":          "cannot be turned off",
+		"run --empty --cpus nan -- true":          "--cpus",
+		"run --empty --pids many -- true":         "--pids",
+		"run --empty --output-dir o -- true":      "--output",
+		"run --empty --workdir /usr -- true":      "/usr cannot be the workspace",
 		"status":                                  "SESSION is missing",
 		"status a b":                              `"b"`,
 		"logs absent --offset -1":                 "--offset",

@@ -82,6 +82,8 @@ func TestCopyBothWays(t *testing.T) {
 	u.Fails(125, []string{"cp", "s:missing", "renamed"}, "missing")
 	u.Fails(125, []string{"cp", "s:new/tool", ".git/config"}, ".git")
 	u.Fails(125, []string{"cp", "a", "b"}, "SESSION:PATH")
+	u.Fails(125, []string{"cp", "s:new/tool", ""}, "is empty")
+	u.Fails(125, []string{"cp", "source/tool", "s:odd\xff"}, "not UTF-8")
 
 	cut := u.Start("cp", "-", "s:new/tool")
 	large, err := os.Open(source.Project + "/large")

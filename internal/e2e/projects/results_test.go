@@ -93,6 +93,10 @@ func TestRunBringsResultsBack(t *testing.T) {
 	}
 	u.equal(u.run(work, "--rm", "--apply")+u.sh("cat a")+u.OK("ls", "--quiet"), "2")
 
+	if patch := u.run("echo 3 >a", "--rm", "--patch", "-"); !strings.HasSuffix(patch, "-2\n+3") {
+		t.Errorf("stdout has %q", patch)
+	}
+
 	// Work that could not be delivered outlives --rm.
 	u.Fails(125, script(`echo 1 >dist`, "--rm", "--output", "dist", "--name", "kept"), "is kept")
 	u.equal(u.Shell("kept", "cat dist"), "1")

@@ -112,6 +112,8 @@ func TestSetupFailsClosed(t *testing.T) {
 		"not found":      {[]string{"--setup", "no-such-program"}, "exit code 127"},
 		"bad syntax":     {[]string{"--setup", "echo 'open"}, "exit code 2"},
 		"early exit":     {[]string{"--setup", "exit 0", "--setup", "true"}, "before the later commands"},
+		"not UTF-8":      {[]string{"--setup", `export ODD=$(printf '\377')`}, `"ODD", which is not UTF-8`},
+		"full disk":      {[]string{"--setup", "head -c 3M /dev/zero > ~/f", "--disk", "1m"}, "out of disk space (1m)"},
 		"timeout":        {[]string{"--setup", "sleep 600", "--setup-timeout", "2s"}, "timed out after 2s"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -38,6 +38,10 @@ func (m Method[Request, Reply]) Open(ctx context.Context, c *Conn, request Reque
 	if ctx.Err() != nil {
 		return none, nil, context.Cause(ctx)
 	}
+	body, err := api.MarshalRequest(request)
+	if err != nil {
+		return none, nil, err
+	}
 	stream, err := c.open()
 	if err != nil {
 		return none, nil, m.broken(ctx, err)
@@ -45,7 +49,7 @@ func (m Method[Request, Reply]) Open(ctx context.Context, c *Conn, request Reque
 	unwatch := context.AfterFunc(ctx, stream.Abort)
 	var got answer[Reply]
 	// A peer that refuses a request may close before it has read it all.
-	if err = writeMessage(stream, append([]byte{byte(len(m))}, m...), request); err == nil || errors.Is(err, errPeerClosed) {
+	if err = writeBody(stream, append([]byte{byte(len(m))}, m...), body); err == nil || errors.Is(err, errPeerClosed) {
 		err = readMessage(stream, maxMessage, &got)
 	}
 	if !unwatch() || err != nil {

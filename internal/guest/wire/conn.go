@@ -48,7 +48,7 @@ func Greet(ctx context.Context, raw net.Conn, token string) (_ *Conn, err error)
 	defer time.AfterFunc(helloTimeout, func() { _ = raw.Close() }).Stop()
 
 	var guest hello
-	if err = writeMessage(raw, nil, hello{Protocol: Protocol, Token: token}); err == nil {
+	if err = writeMessage(raw, hello{Protocol: Protocol, Token: token}); err == nil {
 		err = readMessage(raw, maxHello, &guest)
 	}
 	if err != nil {
@@ -74,7 +74,7 @@ func Admit(raw net.Conn, verifier string) (_ *Conn, err error) {
 	if subtle.ConstantTimeCompare([]byte(Verifier(server.Token)), []byte(verifier)) != 1 {
 		return nil, fault.New(fault.Unauthenticated, "the peer is not this sandbox's server")
 	}
-	if err := writeMessage(raw, nil, hello{Protocol: Protocol}); err != nil {
+	if err := writeMessage(raw, hello{Protocol: Protocol}); err != nil {
 		return nil, fmt.Errorf("answer greeting: %w", err)
 	}
 	return newConn(raw, guestRole), nil

@@ -47,15 +47,20 @@ func checkSize(body []byte) error {
 	return nil
 }
 
-// writeMessage sends prefix, a length and value's JSON in one write.
-func writeMessage[T any](w io.Writer, prefix []byte, value T) error {
+func writeMessage[T any](w io.Writer, value T) error {
 	body, err := json.Marshal(value)
-	if err == nil {
-		err = checkSize(body)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = w.Write(append(binary.BigEndian.AppendUint32(prefix, uint32(len(body))), body...))
+	return writeBody(w, nil, body)
+}
+
+// writeBody sends prefix, a length and body in one write.
+func writeBody(w io.Writer, prefix, body []byte) error {
+	if err := checkSize(body); err != nil {
+		return err
 	}
+	_, err := w.Write(append(binary.BigEndian.AppendUint32(prefix, uint32(len(body))), body...))
 	return err
 }
 

@@ -73,7 +73,7 @@ func (m Method[Request, Reply]) HandleStream(routes Routes, handler func(ctx con
 		if err == nil {
 			err = handler(ctx, request, func(reply Reply) *Stream {
 				accepted = true
-				if err := writeMessage(stream, nil, answer[Reply]{Reply: reply}); err != nil {
+				if err := writeMessage(stream, answer[Reply]{Reply: reply}); err != nil {
 					stream.Conclude(err)
 					_ = stream.Close() // so that the handler's next use of it fails
 				}
@@ -105,5 +105,5 @@ func (s *Stream) Conclude(err error) {
 	if err != nil {
 		verdict.Error = api.ErrorOf(err)
 	}
-	_ = writeMessage(s, nil, verdict)
+	_ = writeMessage(s, verdict)
 }

@@ -220,7 +220,7 @@ func TestGreetRefusesAnotherProtocolAndSilence(t *testing.T) {
 			near, far := net.Pipe()
 			go func() {
 				if readMessage(far, maxHello, new(hello)) == nil && reply != nil {
-					_ = writeMessage(far, nil, reply)
+					_ = writeMessage(far, reply)
 				}
 			}()
 			if _, err := Greet(t.Context(), near, "token"); !fault.Is(err, want) {

@@ -173,6 +173,9 @@ func (tx *transaction) carryOut(ctx context.Context, j journal) error {
 	if failed := tx.Recover(); failed != nil {
 		return errors.Join(err, failed)
 	}
+	if errors.Is(err, fs.ErrPermission) {
+		return fault.New(fault.Denied, "nothing was applied: %w", err).Fix("make that directory writable, or apply only other paths")
+	}
 	return fmt.Errorf("nothing was applied: %w", err)
 }
 

@@ -34,6 +34,10 @@ type hostMount struct {
 
 func (l *launch) checkPaths() error {
 	l.spec.Workdir = filepath.Clean(l.spec.Workdir)
+	if l.spec.Image.Host && !baselayer.CanBeWorkdir(l.spec.Workdir) {
+		return fault.New(fault.Invalid, "%s cannot be the workspace, since the host image shows the machine's own files there", l.spec.Workdir).
+			Fix("leave out --workdir, or choose an image that has that directory")
+	}
 	mounts, err := rootfs.CheckPaths(l.spec, l.private)
 	for _, mount := range mounts {
 		stat := mount.Info.Sys().(*syscall.Stat_t)
