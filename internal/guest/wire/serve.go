@@ -93,10 +93,10 @@ func (m Method[Request, Reply]) HandleStream(routes Routes, handler func(ctx con
 // Rehearse builds the codecs of the method's messages, which takes far longer than using them.
 func (m Method[Request, Reply]) Rehearse() {
 	var messages bytes.Buffer
-	_ = writeMessage(&messages, nil, *new(Request))
+	_ = writeMessage(&messages, *new(Request))
 	_ = readMessage(&messages, maxMessage, new(Request))
-	_ = writeMessage(&messages, nil, answer[Reply]{})
-	_ = writeMessage(&messages, nil, *new(Reply))
+	_ = writeMessage(&messages, answer[Reply]{})
+	_ = writeMessage(&messages, *new(Reply))
 }
 
 // Conclude tells the caller of Upload what became of the bytes that it sent.
