@@ -24,6 +24,8 @@ var measures = []measure{
 	{"exec", measureExec},
 	{"run", measureRun},
 	{"stdout", measureStdout},
+	{"cli", measureCommandLine},
+	{"mcp", measureMCP},
 	{"gateway", measureGateway},
 	{"wake", measureWake},
 	{"burst", measureBurst},

@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"os/exec"
 	"strconv"
 	"time"
 
@@ -40,7 +41,8 @@ func measureExec(r *rig) {
 	in := r.install()
 	id := in.create(api.CreateRequest{})
 	r.compare("a further command, by API", 61, whole(func() { in.exec(id, "true") }),
-		contender{"Docker exec API", r.withDocker((*docker).furtherCommand), 25})
+		contender{"Docker exec API", r.withDocker((*docker).furtherCommand), 25},
+		contender{"fork and exec, no sandbox", whole(func() { check(exec.Command("true").Run()) }), 0})
 }
 
 func measureRun(r *rig) {
