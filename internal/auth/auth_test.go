@@ -15,17 +15,11 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/store"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func openStore(t *testing.T, dir string) *store.Store {
-	db := must(store.Open(t.Context(), filepath.Join(dir, "airlock.db")))
+	db := testenv.Must(store.Open(t.Context(), filepath.Join(dir, "airlock.db")))
 	t.Cleanup(func() { _ = db.Close() })
 	return db
 }
@@ -41,13 +35,13 @@ func admit(t *testing.T, tokens *Tokens, secret string) (context.Context, error)
 func TestRevokingAUserEndsOnlyTheirCallsAndLasts(t *testing.T) {
 	dir := t.TempDir()
 	db := openStore(t, dir)
-	tokens := must(LoadTokens(t.Context(), db))
-	first := must(tokens.Issue(t.Context(), api.TokenRequest{User: "Ada"}))
-	second := must(tokens.Issue(t.Context(), api.TokenRequest{User: " ada"}))
-	other := must(tokens.Issue(t.Context(), api.TokenRequest{User: "bob"}))
-	ofFirst, ofOther := must(admit(t, tokens, first.Secret)), must(admit(t, tokens, other.Secret))
+	tokens := testenv.Must(LoadTokens(t.Context(), db))
+	first := testenv.Must(tokens.Issue(t.Context(), api.TokenRequest{User: "Ada"}))
+	second := testenv.Must(tokens.Issue(t.Context(), api.TokenRequest{User: " ada"}))
+	other := testenv.Must(tokens.Issue(t.Context(), api.TokenRequest{User: "bob"}))
+	ofFirst, ofOther := testenv.Must(admit(t, tokens, first.Secret)), testenv.Must(admit(t, tokens, other.Secret))
 
-	if revoked := must(tokens.RevokeUser(t.Context(), "ADA")); len(revoked) != 2 {
+	if revoked := testenv.Must(tokens.RevokeUser(t.Context(), "ADA")); len(revoked) != 2 {
 		t.Errorf("revoked %v, want both of the user's tokens", revoked)
 	}
 	<-ofFirst.Done()
@@ -55,22 +49,22 @@ func TestRevokingAUserEndsOnlyTheirCallsAndLasts(t *testing.T) {
 		t.Errorf("the open calls ended with %v and %v", context.Cause(ofFirst), ofOther.Err())
 	}
 
-	reloaded := must(LoadTokens(t.Context(), db))
+	reloaded := testenv.Must(LoadTokens(t.Context(), db))
 	for secret, want := range map[string]error{first.Secret: errRevoked, second.Secret: errRevoked, other.Secret: nil, other.ID: errUnknown, "": errUnknown} {
 		if _, err := admit(t, reloaded, secret); !errors.Is(err, want) {
 			t.Errorf("%q: got %v, want %v", secret, err, want)
 		}
 	}
-	for _, file := range must(filepath.Glob(filepath.Join(dir, "*"))) {
-		if bytes.Contains(must(os.ReadFile(file)), []byte(strings.TrimPrefix(other.Secret, secretPrefix))) {
+	for _, file := range testenv.Must(filepath.Glob(filepath.Join(dir, "*"))) {
+		if bytes.Contains(testenv.Must(os.ReadFile(file)), []byte(strings.TrimPrefix(other.Secret, secretPrefix))) {
 			t.Errorf("%s holds a token's secret", file)
 		}
 	}
 }
 
 func TestExpiryEndsAnOpenCall(t *testing.T) {
-	tokens := must(LoadTokens(t.Context(), openStore(t, t.TempDir())))
-	issued := must(tokens.Issue(t.Context(), api.TokenRequest{User: "ada", TTL: api.Duration(300 * time.Millisecond)}))
+	tokens := testenv.Must(LoadTokens(t.Context(), openStore(t, t.TempDir())))
+	issued := testenv.Must(tokens.Issue(t.Context(), api.TokenRequest{User: "ada", TTL: api.Duration(300 * time.Millisecond)}))
 	ctx, err := admit(t, tokens, issued.Secret)
 	if err == nil { // on a slow disk it has expired already
 		<-ctx.Done()
@@ -82,7 +76,7 @@ func TestExpiryEndsAnOpenCall(t *testing.T) {
 }
 
 func TestBadUsersAndIDsAreRefused(t *testing.T) {
-	tokens := must(LoadTokens(t.Context(), openStore(t, t.TempDir())))
+	tokens := testenv.Must(LoadTokens(t.Context(), openStore(t, t.TempDir())))
 	for _, user := range []string{"", "Local", "a b", "-a", "a/b", "a\nb", strings.Repeat("a", 129)} {
 		if _, err := tokens.Issue(t.Context(), api.TokenRequest{User: user}); !fault.Is(err, fault.Invalid) {
 			t.Errorf("%q: got %v", user, err)
@@ -100,7 +94,7 @@ func TestAuditPagesFiltersAndForgetsTheOldest(t *testing.T) {
 		audit.Record(api.AuditEntry{User: []string{"ada", "bob"}[i%2], Detail: strconv.Itoa(i)})
 	}
 	details := func(query api.AuditQuery) (joined string) {
-		for _, entry := range must(audit.Read(t.Context(), query)) {
+		for _, entry := range testenv.Must(audit.Read(t.Context(), query)) {
 			joined += entry.Detail
 		}
 		return joined

@@ -22,11 +22,9 @@ import (
 	"github.com/airlock-run/airlock/internal/testenv"
 )
 
-func must[T any](value T, err error) T { return testenv.Must(value, err) }
-
 // ask returns an answer's status and its first line, which of a page is its first drawing.
 func ask(t *testing.T, v consoletest.Visitor, pattern string) (int, string) {
-	response := must(v.Open(t.Context(), pattern, nil))
+	response := testenv.Must(v.Open(t.Context(), pattern, nil))
 	defer response.Body.Close()
 	line, _ := bufio.NewReader(response.Body).ReadString('\n')
 	return response.StatusCode, line
@@ -46,7 +44,7 @@ func TestEveryViewChecksItsVisitor(t *testing.T) {
 	server := h.Serve()
 	token := server.Token("owner")
 	signIn := func(token string) consoletest.Visitor {
-		return must(consoletest.SignIn(t.Context(), server.URL, token))
+		return testenv.Must(consoletest.SignIn(t.Context(), server.URL, token))
 	}
 	owner, other, admin := signIn(token), signIn(server.Token("other")), signIn(server.Token("ops", "--admin"))
 	remote := server.Remote(token)
@@ -83,7 +81,7 @@ func TestEveryViewChecksItsVisitor(t *testing.T) {
 	}
 	for path, want := range map[string]string{"/?users=all": "private-name", "/usage?users=all": ">owner", "/turns/" + turn: "private-prompt"} {
 		for who, v := range map[string]consoletest.Visitor{"its owner": owner, "an admin": admin} {
-			if page := must(v.Page(t.Context(), path)); !strings.Contains(page, want) {
+			if page := testenv.Must(v.Page(t.Context(), path)); !strings.Contains(page, want) {
 				t.Errorf("%s does not show %q to %s", path, want, who)
 			}
 		}
@@ -115,8 +113,8 @@ func TestStreamsEndWithTheirSignIn(t *testing.T) {
 	} {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		v := must(consoletest.SignIn(ctx, server.URL, server.Token(name)))
-		live, still := must(v.Open(ctx, "GET "+gate.ViewsPath+"/", nil)), must(v.Open(ctx, "GET "+gate.ViewsPath+"/usage", nil))
+		v := testenv.Must(consoletest.SignIn(ctx, server.URL, server.Token(name)))
+		live, still := testenv.Must(v.Open(ctx, "GET "+gate.ViewsPath+"/", nil)), testenv.Must(v.Open(ctx, "GET "+gate.ViewsPath+"/usage", nil))
 		end(v)
 		for _, stream := range []*http.Response{live, still} {
 			if text, err := io.ReadAll(stream.Body); err != nil || !strings.Contains(string(text), "<main") {
@@ -134,17 +132,17 @@ func TestASandboxsHostNeverReachesTheConsole(t *testing.T) {
 	h.Configure("[profiles.base]\npublic_traffic = true\n")
 	server := h.Serve()
 	token := server.Token("owner")
-	create := must(http.NewRequest(http.MethodPost, server.URL+"/v2/sandboxes", strings.NewReader(`{"templateID":"base"}`)))
+	create := testenv.Must(http.NewRequest(http.MethodPost, server.URL+"/v2/sandboxes", strings.NewReader(`{"templateID":"base"}`)))
 	create.Header.Set("X-API-Key", token)
-	response := must(http.DefaultClient.Do(create))
+	response := testenv.Must(http.DefaultClient.Do(create))
 	defer response.Body.Close()
 	var made struct{ SandboxID string }
 	testenv.Check(t, json.NewDecoder(response.Body).Decode(&made))
 	h.OK("exec", made.SandboxID, "--detach", "--", "python3", "-m", "http.server", "--bind", "127.0.0.1", "8000")
 
-	v := must(consoletest.SignIn(t.Context(), server.URL, token)).With("Host", "8000-"+made.SandboxID+".localhost")
+	v := testenv.Must(consoletest.SignIn(t.Context(), server.URL, token)).With("Host", "8000-"+made.SandboxID+".localhost")
 	answeredBySandbox := func(pattern string) bool {
-		response := must(v.Open(t.Context(), pattern, url.Values{}))
+		response := testenv.Must(v.Open(t.Context(), pattern, url.Values{}))
 		defer response.Body.Close()
 		return strings.HasPrefix(response.Header.Get("Server"), "SimpleHTTP") && response.Header.Get("Content-Security-Policy") == ""
 	}
@@ -154,7 +152,7 @@ func TestASandboxsHostNeverReachesTheConsole(t *testing.T) {
 			t.Errorf("%s at a sandbox's host was not the sandbox's", pattern)
 		}
 	}
-	if page := must(v.With("Host", "").Page(t.Context(), "/")); !strings.Contains(page, made.SandboxID) {
+	if page := testenv.Must(v.With("Host", "").Page(t.Context(), "/")); !strings.Contains(page, made.SandboxID) {
 		t.Error("the console's own host does not list the sandbox")
 	}
 }
@@ -174,7 +172,7 @@ func TestTheLocalConsoleLetsOneBrowserIn(t *testing.T) {
 			t.Errorf("%q signed in", guess)
 		}
 	}
-	v := must(consoletest.SignIn(t.Context(), address, secret))
+	v := testenv.Must(consoletest.SignIn(t.Context(), address, secret))
 	if _, err := consoletest.SignIn(t.Context(), address, secret); err == nil || !strings.Contains(err.Error(), "used already") {
 		t.Errorf("a second use of the link: %v", err)
 	}
@@ -186,7 +184,7 @@ func TestTheLocalConsoleLetsOneBrowserIn(t *testing.T) {
 		}
 	}
 	h.KillServer()
-	if page := must(v.Page(t.Context(), "/")); !strings.Contains(page, session) {
+	if page := testenv.Must(v.Page(t.Context(), "/")); !strings.Contains(page, session) {
 		t.Errorf("after its server's death, the console shows %s", page)
 	}
 	process.Signal(syscall.SIGINT)
@@ -198,7 +196,7 @@ func TestTheCookieIsSecureOverTLS(t *testing.T) {
 	server := httptest.NewTLSServer(handler)
 	defer server.Close()
 	_, secret, _ := strings.Cut(link(server.Listener.Addr()), "=")
-	response := must(server.Client().PostForm(server.URL+"/console/sign-in", url.Values{"token": {secret}}))
+	response := testenv.Must(server.Client().PostForm(server.URL+"/console/sign-in", url.Values{"token": {secret}}))
 	defer response.Body.Close()
 	if cookies := response.Cookies(); len(cookies) != 1 || !cookies[0].Secure {
 		t.Errorf("got the cookies %v", cookies)
@@ -209,18 +207,18 @@ func TestWatchingIsNotUse(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	server := h.Serve()
-	v := must(consoletest.SignIn(t.Context(), server.URL, server.Token("ops", "--admin")))
+	v := testenv.Must(consoletest.SignIn(t.Context(), server.URL, server.Token("ops", "--admin")))
 	session := h.OK("create", "--empty")
 	h.OK("exec", session, "--detach", "--", "seq", "200000")
 	status := func() api.Session { return e2e.JSON[api.Session](h, "status", session) }
 	testenv.Eventually(t, "the command's end", func() bool { return status().State == api.StateReady })
 	before := status().UsedAt
-	if page := must(v.Page(t.Context(), "/sessions/"+session)); !strings.Contains(page, "199999\n200000\n") || !status().UsedAt.Equal(before) {
+	if page := testenv.Must(v.Page(t.Context(), "/sessions/"+session)); !strings.Contains(page, "199999\n200000\n") || !status().UsedAt.Equal(before) {
 		t.Errorf("the page lacks the output, or counted as use")
 	}
 	h.OK("park", session)
 	for _, tab := range []string{"", "/changes", "/network", "/turns", "/events"} {
-		if page := must(v.Page(t.Context(), "/sessions/"+session+tab)); strings.Contains(page, `id="failure"`) || status().State != api.StateParked {
+		if page := testenv.Must(v.Page(t.Context(), "/sessions/"+session+tab)); strings.Contains(page, `id="failure"`) || status().State != api.StateParked {
 			t.Errorf("the tab %q failed or woke the session: %s", tab, page)
 		}
 	}

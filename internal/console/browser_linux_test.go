@@ -36,12 +36,12 @@ func TestInChromium(t *testing.T) {
 	testenv.Program(t, "curl")
 	h, model := e2e.New(t), llmtest.Serve(t)
 	h.Configure(fmt.Sprintf(browserSettings, model.URL))
-	read := string(must(json.Marshal(map[string]string{"path": hostile})))
+	read := string(testenv.Must(json.Marshal(map[string]string{"path": hostile})))
 	model.On(hostile, llmtest.Call("read_file", read).And("run_command", `{"command":"echo $((6*7))"}`), llmtest.Say(hostile))
 
 	h.OK("ls")
 	h.OK("stop")
-	disperse := must(consoletest.Crowd(config.HomeAt(h.Dir).Database(), "crowd", 5000))
+	disperse := testenv.Must(consoletest.Crowd(config.HomeAt(h.Dir).Database(), "crowd", 5000))
 	server := h.Serve()
 	t.Cleanup(func() {
 		server.Signal(syscall.SIGTERM)

@@ -34,21 +34,8 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/image/imagetest"
 	"github.com/airlock-run/airlock/internal/imageref"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // testRegistry wants a password, which the test's Docker configuration holds.
 type testRegistry struct {
@@ -80,7 +67,7 @@ func newRegistry(t *testing.T) *testRegistry {
 	t.Cleanup(server.Close)
 	r.host = server.Listener.Addr().String()
 	t.Setenv("DOCKER_CONFIG", filepath.Dir(r.config))
-	check(t, os.WriteFile(r.config, fmt.Appendf(nil, `{"auths":{%q:{"auth":%q}}}`, r.host, base64.StdEncoding.EncodeToString([]byte("puller:sesame"))), 0o600))
+	testenv.Check(t, os.WriteFile(r.config, fmt.Appendf(nil, `{"auths":{%q:{"auth":%q}}}`, r.host, base64.StdEncoding.EncodeToString([]byte("puller:sesame"))), 0o600))
 	return r
 }
 
@@ -91,13 +78,13 @@ func (r *testRegistry) counter(digest string) *atomic.Int64 {
 
 func (r *testRegistry) push(t *testing.T, repository string, pushed remote.Taggable) imageref.Ref {
 	text := r.host + "/" + repository
-	check(t, remote.Push(must(name.ParseReference(text)), pushed, remote.WithAuth(&authn.Basic{Username: "puller", Password: "sesame"})))
-	return must(imageref.Parse(text))
+	testenv.Check(t, remote.Push(testenv.Must(name.ParseReference(text)), pushed, remote.WithAuth(&authn.Basic{Username: "puller", Password: "sesame"})))
+	return testenv.Must(imageref.Parse(text))
 }
 
 func (r *testRegistry) onDownload(layer v1.Layer, answer http.HandlerFunc) {
 	r.intercept.Store(new(func(w http.ResponseWriter, request *http.Request) bool {
-		match := strings.HasSuffix(request.URL.Path, must(layer.Digest()).Hex)
+		match := strings.HasSuffix(request.URL.Path, testenv.Must(layer.Digest()).Hex)
 		if match {
 			answer(w, request)
 		}
@@ -107,7 +94,7 @@ func (r *testRegistry) onDownload(layer v1.Layer, answer http.HandlerFunc) {
 
 func compressed(t *testing.T, how compression.Compression, entries ...imagetest.Entry) v1.Layer {
 	archive := imagetest.Tar(t, entries...)
-	return must(tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }, tarball.WithCompression(how)))
+	return testenv.Must(tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }, tarball.WithCompression(how)))
 }
 
 func fileLayer(t *testing.T, name string) v1.Layer {
@@ -122,7 +109,7 @@ func openStore(t testing.TB, options Options) *Store {
 	if options.Dir == "" {
 		options.Dir = filepath.Join(t.TempDir(), "images")
 	}
-	s := must(Open(options))
+	s := testenv.Must(Open(options))
 	t.Cleanup(s.Close)
 	return s
 }
@@ -130,7 +117,7 @@ func openStore(t testing.TB, options Options) *Store {
 func wantTop(t *testing.T, s *Store, ref imageref.Ref, file string) Image {
 	t.Helper()
 	img, err := s.Resolve(t.Context(), ref, nil)
-	check(t, err)
+	testenv.Check(t, err)
 	if content, err := os.ReadFile(filepath.Join(img.Layers[0], file)); string(content) != file {
 		t.Fatalf("top layer of %s: %q, %v", ref, content, err)
 	}
@@ -159,7 +146,7 @@ func TestReadyImageNeedsNoNetworkEvenAfterARestart(t *testing.T) {
 	pushed := build(t, base, compressed(t, compression.ZStd, imagetest.File("zstd", 0o644, "zstd")), base, fileLayer(t, "top"))
 	ref := r.push(t, "app:1", pushed)
 	img := wantTop(t, s, ref, "top")
-	if img.ID != must(pushed.ConfigName()).String() || len(img.Layers) != 3 || img.Env[0] != "A=b" || string(must(os.ReadFile(img.Layers[2]+"/zstd"))) != "zstd" {
+	if img.ID != testenv.Must(pushed.ConfigName()).String() || len(img.Layers) != 3 || img.Env[0] != "A=b" || string(testenv.Must(os.ReadFile(img.Layers[2]+"/zstd"))) != "zstd" {
 		t.Errorf("got %+v", img)
 	}
 	before := r.requests.Load()
@@ -177,22 +164,22 @@ func TestTagMovesOnlyOnPullAndDigestNever(t *testing.T) {
 	old := wantTop(t, s, ref, "one")
 	r.push(t, "app", build(t, fileLayer(t, "two")))
 	wantTop(t, s, ref, "one")
-	must(s.Pull(t.Context(), ref, nil))
+	testenv.Must(s.Pull(t.Context(), ref, nil))
 	wantTop(t, s, ref, "two")
-	must(s.Get(old.ID))
-	wantTop(t, s, must(imageref.Parse(ref.String()+"@"+must(first.Digest()).String())), "one")
-	wantFault(t, s, must(imageref.Parse(r.host+"/app:none")), fault.NotFound, "does not exist")
+	testenv.Must(s.Get(old.ID))
+	wantTop(t, s, testenv.Must(imageref.Parse(ref.String()+"@"+testenv.Must(first.Digest()).String())), "one")
+	wantFault(t, s, testenv.Must(imageref.Parse(r.host+"/app:none")), fault.NotFound, "does not exist")
 }
 
 func TestCredentialHelper(t *testing.T) {
 	r, s := newRegistry(t), openStore(t, Options{})
 	ref := r.push(t, "private", build(t, fileLayer(t, "private")))
-	check(t, os.WriteFile(r.config, []byte(`{}`), 0o600))
+	testenv.Check(t, os.WriteFile(r.config, []byte(`{}`), 0o600))
 	wantFault(t, s, ref, fault.Denied, "docker login "+r.host)
-	check(t, os.WriteFile(r.config, []byte(`{"credsStore":"test"}`), 0o600))
+	testenv.Check(t, os.WriteFile(r.config, []byte(`{"credsStore":"test"}`), 0o600))
 	wantFault(t, s, ref, fault.Unavailable, "credential helper")
 	bin := t.TempDir()
-	check(t, os.WriteFile(bin+"/docker-credential-test", []byte("#!/bin/sh\necho '{\"Username\":\"puller\",\"Secret\":\"sesame\"}'\n"), 0o755))
+	testenv.Check(t, os.WriteFile(bin+"/docker-credential-test", []byte("#!/bin/sh\necho '{\"Username\":\"puller\",\"Secret\":\"sesame\"}'\n"), 0o755))
 	t.Setenv("PATH", bin)
 	wantTop(t, s, ref, "private")
 }
@@ -200,9 +187,9 @@ func TestCredentialHelper(t *testing.T) {
 func TestPlatformChoice(t *testing.T) {
 	r, s := newRegistry(t), openStore(t, Options{})
 	variant := func(arch string) mutate.IndexAddendum {
-		config := must(build(t, fileLayer(t, arch)).ConfigFile()).DeepCopy()
+		config := testenv.Must(build(t, fileLayer(t, arch)).ConfigFile()).DeepCopy()
 		config.Architecture = arch
-		return mutate.IndexAddendum{Add: must(mutate.ConfigFile(build(t, fileLayer(t, arch)), config)), Descriptor: v1.Descriptor{Platform: config.Platform()}}
+		return mutate.IndexAddendum{Add: testenv.Must(mutate.ConfigFile(build(t, fileLayer(t, arch)), config)), Descriptor: v1.Descriptor{Platform: config.Platform()}}
 	}
 	wantTop(t, s, r.push(t, "both", mutate.AppendManifests(empty.Index, variant("mips"), variant(runtime.GOARCH))), runtime.GOARCH)
 	wantFault(t, s, r.push(t, "index", mutate.AppendManifests(empty.Index, variant("mips"))), fault.Unsupported, "linux/mips")
@@ -223,7 +210,7 @@ func TestConcurrentPullsDownloadEachLayerOnce(t *testing.T) {
 	}
 	pulls.Wait()
 	for _, layer := range []v1.Layer{base, top} {
-		if count := r.counter(must(layer.Digest()).String()).Load(); count != 1 {
+		if count := r.counter(testenv.Must(layer.Digest()).String()).Load(); count != 1 {
 			t.Errorf("a layer was downloaded %d times", count)
 		}
 	}
@@ -237,7 +224,7 @@ func TestPullOutlivesTheCallerThatStartedIt(t *testing.T) {
 	joined, left := make(chan struct{}), make(chan struct{})
 	r.onDownload(layer, func(w http.ResponseWriter, _ *http.Request) {
 		<-left
-		_, _ = io.Copy(w, must(layer.Compressed()))
+		_, _ = io.Copy(w, testenv.Must(layer.Compressed()))
 	})
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
@@ -246,7 +233,7 @@ func TestPullOutlivesTheCallerThatStartedIt(t *testing.T) {
 	}()
 	<-joined
 	_, err := s.Resolve(t.Context(), ref, func(string) { cancel() })
-	check(t, err)
+	testenv.Check(t, err)
 }
 
 func TestInterruptedPullLeavesNothing(t *testing.T) {
@@ -255,8 +242,8 @@ func TestInterruptedPullLeavesNothing(t *testing.T) {
 	ref := r.push(t, "app", build(t, layer))
 	ctx, cancel := context.WithCancel(t.Context())
 	r.onDownload(layer, func(w http.ResponseWriter, request *http.Request) {
-		w.Header().Set("Content-Length", fmt.Sprint(must(layer.Size())))
-		_, _ = io.CopyN(w, must(layer.Compressed()), 1<<19)
+		w.Header().Set("Content-Length", fmt.Sprint(testenv.Must(layer.Size())))
+		_, _ = io.CopyN(w, testenv.Must(layer.Compressed()), 1<<19)
 		cancel()
 		<-request.Context().Done()
 	})
@@ -267,8 +254,8 @@ func TestInterruptedPullLeavesNothing(t *testing.T) {
 	wantOnDisk(t, s, 0)
 
 	// A crash can leave a layer in place whose data never reached the disk.
-	check(t, os.MkdirAll(s.layerDir(must(layer.DiffID()).Hex)+"/a", 0o755))
-	check(t, os.MkdirAll(s.scratchPath(), 0o755))
+	testenv.Check(t, os.MkdirAll(s.layerDir(testenv.Must(layer.DiffID()).Hex)+"/a", 0o755))
+	testenv.Check(t, os.MkdirAll(s.scratchPath(), 0o755))
 	r.intercept.Store(nil)
 	s = openStore(t, s.options)
 	wantTop(t, s, ref, "a")
@@ -279,12 +266,12 @@ func TestCorruptLayerIsRefused(t *testing.T) {
 	r, s := newRegistry(t), openStore(t, Options{})
 	layer, swapped := imagetest.Layer(t, imagetest.File("good", 0o644, "good")), imagetest.Layer(t, imagetest.File("evil", 0o644, "evil"))
 	ref := r.push(t, "app", build(t, layer))
-	r.onDownload(layer, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, must(swapped.Compressed())) })
+	r.onDownload(layer, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, testenv.Must(swapped.Compressed())) })
 	wantFault(t, s, ref, fault.Unavailable, "checksum")
 
 	// An image that claims another's layer must not plant its own content under that digest.
-	config := must(build(t, layer).ConfigFile())
-	wantFault(t, s, r.push(t, "liar", must(mutate.ConfigFile(build(t, swapped), config))), fault.Invalid, "corrupt")
+	config := testenv.Must(build(t, layer).ConfigFile())
+	wantFault(t, s, r.push(t, "liar", testenv.Must(mutate.ConfigFile(build(t, swapped), config))), fault.Invalid, "corrupt")
 	wantOnDisk(t, s, 0)
 	r.intercept.Store(nil)
 	wantTop(t, s, ref, "good")
@@ -292,21 +279,21 @@ func TestCorruptLayerIsRefused(t *testing.T) {
 
 func TestLocalImages(t *testing.T) {
 	s := openStore(t, Options{})
-	archive := must(imageref.Parse(imagetest.Save(t, build(t, fileLayer(t, "saved")))))
+	archive := testenv.Must(imageref.Parse(imagetest.Save(t, build(t, fileLayer(t, "saved")))))
 	wantTop(t, s, archive, "saved")
-	check(t, os.Rename(must(imageref.Parse(imagetest.Save(t, build(t, fileLayer(t, "x"), fileLayer(t, "rebuilt"))))).Path, archive.Path))
+	testenv.Check(t, os.Rename(testenv.Must(imageref.Parse(imagetest.Save(t, build(t, fileLayer(t, "x"), fileLayer(t, "rebuilt"))))).Path, archive.Path))
 	wantTop(t, s, archive, "rebuilt")
-	check(t, os.WriteFile(archive.Path, []byte("not an archive"), 0o600))
+	testenv.Check(t, os.WriteFile(archive.Path, []byte("not an archive"), 0o600))
 	wantFault(t, s, archive, fault.Invalid, "docker save")
 	if os.Geteuid() != 0 {
-		check(t, os.Chmod(archive.Path, 0))
+		testenv.Check(t, os.Chmod(archive.Path, 0))
 		wantFault(t, s, archive, fault.Denied, "let the server's user read it")
 	}
 
-	dir := must(layout.Write(t.TempDir(), empty.Index))
-	ref := func(suffix string) imageref.Ref { return must(imageref.Parse("oci:" + string(dir) + suffix)) }
+	dir := testenv.Must(layout.Write(t.TempDir(), empty.Index))
+	ref := func(suffix string) imageref.Ref { return testenv.Must(imageref.Parse("oci:" + string(dir) + suffix)) }
 	for _, tag := range []string{"one", "two"} {
-		check(t, dir.AppendImage(build(t, fileLayer(t, tag)), layout.WithAnnotations(map[string]string{layoutNameKey: tag})))
+		testenv.Check(t, dir.AppendImage(build(t, fileLayer(t, tag)), layout.WithAnnotations(map[string]string{layoutNameKey: tag})))
 		wantTop(t, s, ref(":"+tag), tag)
 		if tag == "one" {
 			wantTop(t, s, ref(""), tag)
@@ -335,15 +322,15 @@ func TestRemoveAndCapSpareWhatIsNeeded(t *testing.T) {
 		t.Errorf("the idle image outlived the cap: %v", err)
 	}
 	wantOnDisk(t, s, 5)
-	check(t, s.Remove(underCache.ID))
+	testenv.Check(t, s.Remove(underCache.ID))
 
 	if err := s.Remove(r.host + "/parked"); !fault.Is(err, fault.Conflict) {
 		t.Errorf("removing a needed image: %v", err)
 	}
 	wantTop(t, s, r.push(t, "alias", build(t, base, fileLayer(t, "parked"))), "parked")
-	check(t, s.Remove(r.host+"/alias"))
-	check(t, s.Remove(recent.ID[7:19]))
-	check(t, s.Remove(r.host+"/fresh"))
+	testenv.Check(t, s.Remove(r.host+"/alias"))
+	testenv.Check(t, s.Remove(recent.ID[7:19]))
+	testenv.Check(t, s.Remove(r.host+"/fresh"))
 	if err := s.Remove(r.host + "/fresh"); !fault.Is(err, fault.NotFound) {
 		t.Errorf("removing twice: %v", err)
 	}
@@ -368,9 +355,9 @@ func TestPlainHTTPOnlyWhereListed(t *testing.T) {
 }
 
 func BenchmarkResolveReady(b *testing.B) {
-	s, ref := openStore(b, Options{}), must(imageref.Parse(imagetest.Busybox(b)))
-	must(s.Resolve(b.Context(), ref, nil))
+	s, ref := openStore(b, Options{}), testenv.Must(imageref.Parse(imagetest.Busybox(b)))
+	testenv.Must(s.Resolve(b.Context(), ref, nil))
 	for b.Loop() {
-		must(s.Resolve(b.Context(), ref, nil))
+		testenv.Must(s.Resolve(b.Context(), ref, nil))
 	}
 }

@@ -23,7 +23,7 @@ import (
 )
 
 func saved(t *testing.T, layers ...v1.Layer) imageref.Ref {
-	return must(imageref.Parse(it.Save(t, build(t, layers...))))
+	return testenv.Must(imageref.Parse(it.Save(t, build(t, layers...))))
 }
 
 // inOverlay runs a script in a private mount of img's layers.
@@ -51,14 +51,14 @@ func TestLayersStackAsAnOverlay(t *testing.T) {
 			file(".wh.before"), it.Dir("before", 0o755), file("before/new"), file("after/new"), file(".wh.after"),
 			it.Dir("closed", 0o555), file("closed/file"), it.Hardlink("link", "closed/file"), it.Symlink("abs", "/closed"), file("abs/through"),
 			it.Dir("twice", 0o755), file("twice/old"), file("twice"))))
-	img := must(s.Resolve(t.Context(), ref, nil))
+	img := testenv.Must(s.Resolve(t.Context(), ref, nil))
 	const want = "./abs ./after/new ./before/new ./closed/file ./closed/through ./kept ./link ./merged/new ./merged/old ./opaque/new ./twice 2 1700000000 1700000000"
 	for _, rootless := range []bool{true, os.Geteuid() != 0} {
 		if got := inOverlay(t, img, rootless, `find . ! -type d | sort; stat -c '%h %Y' link; stat -c %Y closed`); got != want {
 			t.Errorf("rootless %t:\n got %s\nwant %s", rootless, got, want)
 		}
 	}
-	check(t, s.Remove(img.ID))
+	testenv.Check(t, s.Remove(img.ID))
 	wantOnDisk(t, s, 0)
 }
 
@@ -73,11 +73,11 @@ func TestOwnersShiftAndPrivilegesGo(t *testing.T) {
 	program.Uid, program.Gid, unmapped.Uid = 5, 6, 1<<20
 	program.PAXRecords = map[string]string{"SCHILY.xattr.user.overlay.redirect": "/etc"}
 	device := it.Entry{Typeflag: tar.TypeChar, Name: "null", Devmajor: 1, Devminor: 3}
-	dir := must(s.Resolve(t.Context(), saved(t, it.Layer(t, program, unmapped, device, it.Dir("tmp", 0o1777))), nil)).Layers[0]
+	dir := testenv.Must(s.Resolve(t.Context(), saved(t, it.Layer(t, program, unmapped, device, it.Dir("tmp", 0o1777))), nil)).Layers[0]
 	for name, want := range map[string]string{
 		".": "200000:200000 755", "bin": "200000:200000 755", "bin/su": "200005:200006 755", "unmapped": "200000:200000 600", "tmp": "200000:200000 1777",
 	} {
-		stat := must(os.Stat(filepath.Join(dir, name))).Sys().(*syscall.Stat_t)
+		stat := testenv.Must(os.Stat(filepath.Join(dir, name))).Sys().(*syscall.Stat_t)
 		if got := fmt.Sprintf("%d:%d %o", stat.Uid, stat.Gid, stat.Mode&0o7777); got != want {
 			t.Errorf("%s is %s, want %s", name, got, want)
 		}
@@ -93,8 +93,8 @@ func TestOwnersShiftAndPrivilegesGo(t *testing.T) {
 func TestLayerCannotReachOutside(t *testing.T) {
 	outside := t.TempDir()
 	victim := filepath.Join(outside, "victim")
-	check(t, os.WriteFile(victim, []byte("safe"), 0o600))
-	before := must(os.Stat(victim)).Sys().(*syscall.Stat_t)
+	testenv.Check(t, os.WriteFile(victim, []byte("safe"), 0o600))
+	before := testenv.Must(os.Stat(victim)).Sys().(*syscall.Stat_t)
 	climb := strings.Repeat("../", 20)
 	for name, c := range map[string]struct {
 		refused bool
@@ -117,8 +117,8 @@ func TestLayerCannotReachOutside(t *testing.T) {
 		if c.refused && !fault.Is(err, fault.Invalid) || !c.refused && err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
-		after := must(os.Stat(victim)).Sys().(*syscall.Stat_t)
-		if after.Ctim != before.Ctim || after.Ino != before.Ino || after.Mode != before.Mode || len(must(os.ReadDir(outside))) != 1 {
+		after := testenv.Must(os.Stat(victim)).Sys().(*syscall.Stat_t)
+		if after.Ctim != before.Ctim || after.Ino != before.Ino || after.Mode != before.Mode || len(testenv.Must(os.ReadDir(outside))) != 1 {
 			t.Fatalf("%s changed a file outside the layer", name)
 		}
 	}
@@ -151,7 +151,7 @@ func TestMachineImagesRun(t *testing.T) {
 		it.Bare(t):    {"/app/busybox", "true"},
 		it.Glibc(t):   {"/bin/bash", "-ec", "touch /tmp/x; curl --version; dpkg -l; python3 -c 'import ssl, asyncio, json'; whoami"},
 	} {
-		img := must(s.Resolve(t.Context(), must(imageref.Parse(ref)), nil))
+		img := testenv.Must(s.Resolve(t.Context(), testenv.Must(imageref.Parse(ref)), nil))
 		cmd := &exec.Cmd{Path: command[0], Args: command, Env: img.Env, Dir: "/", SysProcAttr: &syscall.SysProcAttr{Chroot: img.Layers[0]}}
 		if output, err := cmd.CombinedOutput(); err != nil {
 			t.Errorf("%q: %v\n%s", command, err, output)

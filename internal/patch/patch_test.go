@@ -86,17 +86,17 @@ func TestGitAppliesAndReversesRandomPatches(t *testing.T) {
 		if r.IntN(6) > 0 {
 			after[path] = randomFile(r, before[path])
 		}
-		check(t, Write(&patch, content.entry(path, before), content.entry(path, after), content.open))
+		testenv.Check(t, Write(&patch, content.entry(path, before), content.entry(path, after), content.open))
 	}
 
 	dir := t.TempDir()
 	for path, f := range before {
 		path = filepath.Join(dir, path)
-		check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		testenv.Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
 		if f.Mode == fs.ModeSymlink {
-			check(t, os.Symlink(f.Content, path))
+			testenv.Check(t, os.Symlink(f.Content, path))
 		} else {
-			check(t, os.WriteFile(path, []byte(f.Content), f.Mode))
+			testenv.Check(t, os.WriteFile(path, []byte(f.Content), f.Mode))
 		}
 	}
 	apply := func(want map[string]file, args ...string) {
@@ -116,7 +116,7 @@ func TestGitAppliesAndReversesRandomPatches(t *testing.T) {
 // readFiles takes modes from want if asked to: git does not restore them all when it reverses a patch.
 func readFiles(t *testing.T, dir string, skipModes bool, want map[string]file) map[string]file {
 	files := map[string]file{}
-	check(t, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+	testenv.Check(t, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
 		if err != nil || info.IsDir() {
 			return err
 		}
@@ -186,12 +186,5 @@ func TestMerge(t *testing.T) {
 				t.Errorf("merge %q into %q: got %q, want %q", sides, c[0], got, c[3])
 			}
 		}
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

@@ -12,13 +12,14 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 func (f fixture) combine(dir, text string, flags Settings) (Settings, error) {
-	check(f.T, os.WriteFile(f.path(dir+"/"+SettingsFile), []byte(text), 0o644))
+	testenv.Check(f.T, os.WriteFile(f.path(dir+"/"+SettingsFile), []byte(text), 0o644))
 	defaults := config.Default(false)
 	own, err := defaults.Profile(config.DefaultProfile)
-	check(f.T, err)
+	testenv.Check(f.T, err)
 	return f.open(dir).Combine(flags, own)
 }
 
@@ -31,9 +32,9 @@ func TestUntrustedFileSetsWhatStaysInside(t *testing.T) {
 		[limits]
 		cpus = 1
 		memory = "2 GB"`, Settings{Env: map[string]string{"B": "flag"}, Limits: api.Limits{Memory: 8 << 30}})
-	check(t, err)
+	testenv.Check(t, err)
 	request, err := got.Request(os.LookupEnv)
-	check(t, err)
+	testenv.Check(t, err)
 	want := api.CreateRequest{
 		Image: "node:22", Env: map[string]string{"A": "file", "B": "flag"}, Hosts: map[string]string{},
 		Setup:  api.Setup{Commands: []string{"npm ci"}},
@@ -74,15 +75,15 @@ func TestReachingOutTakesTrust(t *testing.T) {
 		}
 		refused("p", text)
 		file, err := f.open("p").ReadSettings()
-		check(t, err)
-		check(t, f.open("p").Trust(file))
+		testenv.Check(t, err)
+		testenv.Check(t, f.open("p").Trust(file))
 		_, err = f.combine("p", text, Settings{})
-		check(t, err)
+		testenv.Check(t, err)
 		refused("copy", text)
 		refused("p", text+"\n# edited")
 	}
 	_, err := f.combine("p", `agent.allow = ["a.com"]`, Settings{Agent: AgentSettings{Allow: []string{"a.com"}}})
-	check(t, err)
+	testenv.Check(t, err)
 }
 
 func TestBadSettingsNameTheLineAndTheKey(t *testing.T) {
@@ -107,7 +108,7 @@ func TestBadSettingsNameTheLineAndTheKey(t *testing.T) {
 func TestEnvFile(t *testing.T) {
 	path := t.TempDir() + "/env"
 	read := func(text string) (map[string]string, error) {
-		check(t, os.WriteFile(path, []byte(text), 0o600))
+		testenv.Check(t, os.WriteFile(path, []byte(text), 0o600))
 		return ReadEnvFile(path)
 	}
 	const clean = "# note\nA=1\n\n export B = two words # note\nC=\"x\\n\\\"y\" # note\nD='$HOME\\n'\nE=\nF=a#b=$HOME\nG=\"two\nlines\"\nH= # none"
@@ -151,7 +152,7 @@ func TestInitNarrowsInputsOnlyWhereThatIsSafe(t *testing.T) {
 		f := newFixture(t)
 		f.sh("p", c.files)
 		_, err := f.open("p").Init()
-		check(t, err)
+		testenv.Check(t, err)
 		got, err := f.open("p").Combine(Settings{}, config.Profile{})
 		if err != nil || !strings.Contains(strings.Join(got.Setup.Commands, "\n"), c.command) || (len(got.Setup.Inputs) > 0) != c.narrow {
 			t.Errorf("%s: got %+v, %v", c.files, got.Setup, err)

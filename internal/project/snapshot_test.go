@@ -30,20 +30,13 @@ type fixture struct {
 func newFixture(t *testing.T) fixture {
 	testenv.Program(t, "git")
 	dir, err := filepath.EvalSymlinks(t.TempDir())
-	check(t, err)
+	testenv.Check(t, err)
 	f := fixture{t, dir, config.HomeAt(filepath.Join(dir, "airlock"))}
 	t.Setenv("HOME", dir)
 	t.Setenv("XDG_CONFIG_HOME", "")
 	t.Setenv("GIT_CONFIG_NOSYSTEM", "1")
 	f.sh(".", `mkdir p; printf '[user]\nname=A\nemail=a@example.com\n[init]\ndefaultBranch=main\n[protocol "file"]\nallow=always\n' >.gitconfig`)
 	return f
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func (f fixture) path(dir string) string {
@@ -74,7 +67,7 @@ func (f fixture) expect(dir, script, want string) {
 func (f fixture) open(dir string) *Project {
 	f.Helper()
 	p, err := Open(f.home, f.path(dir))
-	check(f.T, err)
+	testenv.Check(f.T, err)
 	return p
 }
 
@@ -82,9 +75,9 @@ func (f fixture) open(dir string) *Project {
 func (f fixture) copyIn(dir string) (string, *Snapshot) {
 	f.Helper()
 	s, err := f.open(dir).Snapshot(f.Context())
-	check(f.T, err)
+	testenv.Check(f.T, err)
 	defer s.Close()
-	check(f.T, s.Manifest.Validate())
+	testenv.Check(f.T, s.Manifest.Validate())
 	s.Remember(Uploaded{ID: "last", Files: s.Manifest})
 	inside := f.TempDir()
 	for _, e := range s.Manifest {
@@ -97,14 +90,14 @@ func (f fixture) copyIn(dir string) (string, *Snapshot) {
 			err = syscall.Mkfifo(path, 0o644)
 		case tree.File:
 			r, openErr := s.Open(e)
-			check(f.T, openErr)
+			testenv.Check(f.T, openErr)
 			content, _ := io.ReadAll(r)
 			if r.Close(); tree.Sum(content) != e.Hash {
 				f.Errorf("%s is not what the manifest says", e.Path)
 			}
 			err = os.WriteFile(path, content, fs.FileMode(e.Mode))
 		}
-		check(f.T, err)
+		testenv.Check(f.T, err)
 	}
 	return inside, s
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/airlock-run/airlock/internal/gateway"
 	"github.com/airlock-run/airlock/internal/quota"
 	"github.com/airlock-run/airlock/internal/store"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 // world is a made-up web. Whatever is dialled, the connection goes to its one loopback server.
@@ -80,13 +81,6 @@ func (w *world) seen() (dialled, requests []string) {
 	return slices.Clone(w.dialled), slices.Clone(w.requests)
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // newWorld returns a web, and a maker of gates that have seen a prompt.
 func newWorld(t *testing.T) (*world, func(prompt string) *Gate) {
 	w := new(world)
@@ -96,12 +90,12 @@ func newWorld(t *testing.T) (*world, func(prompt string) *Gate) {
 	settings.Profiles = map[string]config.Profile{"p": {
 		Tools: config.Tools{Search: "https://search.example.com/search", Fetch: true}, Agent: config.Agent{Deny: []string{"denied.example.com"}},
 	}}
-	db := must(store.Open(t.Context(), filepath.Join(t.TempDir(), "db")))
+	db := testenv.Must(store.Open(t.Context(), filepath.Join(t.TempDir(), "db")))
 	t.Cleanup(func() { _ = db.Close() })
 	options := Options{
-		User: "member", Profile: must(settings.Profile("p")),
+		User: "member", Profile: testenv.Must(settings.Profile("p")),
 		Gateway: gateway.New(gateway.Options{Resolver: w, Dialer: w, ExtraCA: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: w.server.Certificate().Raw})}),
-		Quota:   must(quota.Open(t.Context(), quota.Options{Config: &settings, Store: db, Log: slog.New(slog.DiscardHandler), Now: time.Now})),
+		Quota:   testenv.Must(quota.Open(t.Context(), quota.Options{Config: &settings, Store: db, Log: slog.New(slog.DiscardHandler), Now: time.Now})),
 	}
 	return w, func(prompt string) *Gate { return NewGate(options, StateFor(prompt)) }
 }
@@ -191,8 +185,8 @@ func TestFetchChecksEveryHop(t *testing.T) {
 func TestTheWebTaintsBeforeItIsRead(t *testing.T) {
 	_, gateFor := newWorld(t)
 	g := gateFor("")
-	checked := must(g.Check([]string{"write_file"}, "write_file", `{"path":"a","content":""}`))
-	must(admit(g, "web_search", `{"query":"q"}`))
+	checked := testenv.Must(g.Check([]string{"write_file"}, "write_file", `{"path":"a","content":""}`))
+	testenv.Must(admit(g, "web_search", `{"query":"q"}`))
 	if checked.Admit() == nil {
 		t.Error("a call that was checked before the taint was admitted after it")
 	}

@@ -34,13 +34,6 @@ import (
 
 const secret = "s3cr3t-f0r-setup"
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func want(t *testing.T, got, want string) {
 	t.Helper()
 	if got != want {
@@ -137,7 +130,7 @@ func runImages(t *testing.T, h *e2e.Home) {
 		mock := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "reached\n") }))
 		defer mock.Close()
 		address, err := url.Parse(mock.URL)
-		check(t, err)
+		testenv.Check(t, err)
 		allowed, denied := "allowed.test:"+address.Port(), "denied.test:"+address.Port()
 		h.OK("create", "--name", "net", "--empty", "--image", glibc, "--allow", allowed, "--add-host", "allowed.test:127.0.0.1", "--add-host", "denied.test:127.0.0.1")
 		want(t, h.Shell("net", fmt.Sprintf(`curl -s %[1]s; curl -s --noproxy '*' %[1]s; curl -sf %[2]s || curl -sf --noproxy '*' %[2]s || echo refused`, allowed, denied)),
@@ -149,7 +142,7 @@ func TestImageCommands(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	saved, err := os.ReadFile(strings.TrimPrefix(imagetest.Busybox(t), "docker-archive:"))
-	check(t, err)
+	testenv.Check(t, err)
 	h.Write("saved.tar", string(saved))
 	id := h.OK("image", "pull", "./saved.tar")
 	h.OK("create", "--name", "parked", "--empty", "--image", "./saved.tar")
@@ -160,7 +153,7 @@ func TestImageCommands(t *testing.T) {
 	h.Fails(125, []string{"image", "rm", id}, "a session needs")
 
 	// The session holds the content, not the name.
-	check(t, os.Remove(filepath.Join(h.Project, "saved.tar")))
+	testenv.Check(t, os.Remove(filepath.Join(h.Project, "saved.tar")))
 	want(t, h.Shell("parked", "echo $IMAGE"), "busybox")
 	h.OK("rm", "--force", "parked")
 	h.OK("image", "rm", "./saved.tar")
@@ -196,20 +189,20 @@ func TestEngineHoldsNoSecret(t *testing.T) {
 	search := func(when string) (containers []string) {
 		t.Helper()
 		listed, err := engine.Client.ContainerList(t.Context(), client.ContainerListOptions{All: true})
-		check(t, err)
+		testenv.Check(t, err)
 		images, err := engine.Client.ImageList(t.Context(), client.ImageListOptions{All: true})
-		check(t, err)
+		testenv.Check(t, err)
 		var held []byte
 		for _, found := range listed.Items {
 			inspected, err := engine.Client.ContainerInspect(t.Context(), found.ID, client.ContainerInspectOptions{})
-			check(t, err)
+			testenv.Check(t, err)
 			held, containers = append(held, inspected.Raw...), append(containers, found.ID)
 		}
 		for _, found := range images.Items {
 			whole, err := engine.Client.ImageSave(t.Context(), []string{found.ID})
-			check(t, err)
+			testenv.Check(t, err)
 			content, err := io.ReadAll(whole)
-			check(t, err)
+			testenv.Check(t, err)
 			held = append(held, content...)
 		}
 		if strings.Contains(string(held), secret[3:]) || len(containers) != 1 || !strings.Contains(string(held), "IMAGE=busybox") {
@@ -219,9 +212,9 @@ func TestEngineHoldsNoSecret(t *testing.T) {
 	}
 	setup := search("during setup")[0]
 	release, err := engine.Client.ExecCreate(t.Context(), setup, client.ExecCreateOptions{Cmd: []string{"touch", "/run/go"}})
-	check(t, err)
+	testenv.Check(t, err)
 	_, err = engine.Client.ExecStart(t.Context(), release.ID, client.ExecStartOptions{Detach: true})
-	check(t, err)
+	testenv.Check(t, err)
 	if result := create.Wait(); result.Code != 0 {
 		t.Fatal(result)
 	}
@@ -238,9 +231,9 @@ func TestContainerRemovedFromOutside(t *testing.T) {
 	running := h.Start("exec", "s", "--", "sh", "-c", "echo work >kept; echo started; sleep 600")
 	running.Await("started")
 	listed, err := engine.Client.ContainerList(t.Context(), client.ContainerListOptions{})
-	check(t, err)
+	testenv.Check(t, err)
 	_, err = engine.Client.ContainerRemove(t.Context(), listed.Items[0].ID, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
-	check(t, err)
+	testenv.Check(t, err)
 	if result := running.Wait(); result.Code != 125 || !strings.Contains(result.Stderr, "sandbox") {
 		t.Errorf("the running command: %s", result)
 	}
@@ -260,7 +253,7 @@ func TestEngineIsDown(t *testing.T) {
 func TestDockerAsUser(t *testing.T) {
 	if os.Geteuid() == 0 {
 		engine := dockertest.New(t)
-		check(t, os.Chmod(strings.TrimPrefix(engine.Host, "unix://"), 0o666))
+		testenv.Check(t, os.Chmod(strings.TrimPrefix(engine.Host, "unix://"), 0o666))
 		t.Setenv("AIRLOCK_TEST_ENGINE", engine.Host)
 		e2e.AsUser(t, "TestDockerAsUser")
 		volumes, err := engine.Client.VolumeList(t.Context(), client.VolumeListOptions{Filters: client.Filters{}.Add("label", "airlock.kind=volume")})

@@ -15,7 +15,7 @@ import (
 func TestExamplesOfTheAPIPageWork(t *testing.T) {
 	t.Parallel()
 	testenv.Program(t, "curl")
-	page := string(must(os.ReadFile("../../../docs/api.md")))
+	page := string(testenv.Must(os.ReadFile("../../../docs/api.md")))
 	example := func(language string) string {
 		_, rest, _ := strings.Cut(page, "```"+language+"\n")
 		code, _, _ := strings.Cut(rest, "```")

@@ -25,17 +25,6 @@ func TestAsOrdinaryUser(t *testing.T) {
 	e2e.AsUser(t, "TestRacingCommandsStartOneServerInALongPath", "TestNewerBuildTakesOver", "TestRemoteOverTLS")
 }
 
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
 // counter prints numbers until the file stop exists, then "end N", and exits with 9.
 var counter = []string{"sh", "-c", `i=0; until [ -e /tmp/stop ]; do i=$((i+1)); echo $i; sleep 0.005; done; read -r word; echo "$word $i"; exit 9`}
 
@@ -76,10 +65,10 @@ func TestRacingCommandsStartOneServerInALongPath(t *testing.T) {
 			t.Error(got)
 		}
 	}
-	if log := string(must(os.ReadFile(filepath.Join(h.Dir, "server.log")))); strings.Count(log, "server started") != 1 {
+	if log := string(testenv.Must(os.ReadFile(filepath.Join(h.Dir, "server.log")))); strings.Count(log, "server started") != 1 {
 		t.Errorf("want one start:\n%s", log)
 	}
-	if mode := must(os.Stat(filepath.Join(h.Dir, "airlock.sock"))).Mode().Perm(); mode != 0o600 {
+	if mode := testenv.Must(os.Stat(filepath.Join(h.Dir, "airlock.sock"))).Mode().Perm(); mode != 0o600 {
 		t.Errorf("the socket has mode %o", mode)
 	}
 }
@@ -91,12 +80,12 @@ func TestNewerBuildTakesOver(t *testing.T) {
 	before := h.ServerPid()
 
 	newer := h.For(t)
-	must(exec.Command("cp", h.Program, testenv.Guest(t), h.Path("")).Output())
+	testenv.Must(exec.Command("cp", h.Program, testenv.Guest(t), h.Path("")).Output())
 	newer.Program = h.Path("airlock")
-	check(os.Chtimes(newer.Program, time.Time{}, time.Now().Add(time.Hour)))
+	testenv.Check(t, os.Chtimes(newer.Program, time.Time{}, time.Now().Add(time.Hour)))
 	newer.OK("ls")
 	after := h.ServerPid()
-	if program := must(os.Readlink(fmt.Sprintf("/proc/%d/exe", after))); after == before || program != newer.Program {
+	if program := testenv.Must(os.Readlink(fmt.Sprintf("/proc/%d/exe", after))); after == before || program != newer.Program {
 		t.Fatalf("the server is still %s", program)
 	}
 	wantEachLineOnce(t, h, p)
@@ -173,12 +162,12 @@ func TestBusyOutputSurvivesRestarts(t *testing.T) {
 	h.OK("create", "--empty", "--name", "s")
 	const lines = 6_000_000 // many times what the sandbox's log holds
 	stdout, writer, err := os.Pipe()
-	check(err)
+	testenv.Check(t, err)
 	defer stdout.Close()
 	cmd := h.Command("exec", "s", "--", "seq", strconv.Itoa(lines))
 	cmd.Stdout = writer
 	p := h.Launch(cmd)
-	check(writer.Close())
+	testenv.Check(t, writer.Close())
 
 	count := 0
 	for scanner := bufio.NewScanner(stdout); scanner.Scan(); {
@@ -207,9 +196,9 @@ func TestStartUpErrorsReachTheUser(t *testing.T) {
 	}
 	h.Configure("")
 
-	check(os.Chmod(h.Dir, 0o777))
+	testenv.Check(t, os.Chmod(h.Dir, 0o777))
 	h.Fails(api.ExitAirlock, []string{"ls"}, "every user may write")
-	check(os.Chmod(h.Dir, 0o700))
+	testenv.Check(t, os.Chmod(h.Dir, 0o700))
 
 	h.Fails(api.ExitAirlock, []string{"serve", "--tls-cert", "absent.pem"}, "--tls-key")
 	busy := e2e.New(t).Serve()

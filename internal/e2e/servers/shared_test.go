@@ -18,6 +18,7 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/e2e"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 // writeCertificate writes a key pair that is valid for the loopback address.
@@ -26,7 +27,7 @@ func writeCertificate(h *e2e.Home) (certFile, keyFile string) {
 	defer donor.Close()
 	pair := donor.TLS.Certificates[0]
 	h.Write(h.Path("cert.pem"), string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]})))
-	h.Write(h.Path("key.pem"), string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(pair.PrivateKey))})))
+	h.Write(h.Path("key.pem"), string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: testenv.Must(x509.MarshalPKCS8PrivateKey(pair.PrivateKey))})))
 	return h.Path("cert.pem"), h.Path("key.pem")
 }
 
@@ -49,14 +50,14 @@ func TestRemoteOverTLS(t *testing.T) {
 	away.Fails(api.ExitAirlock, []string{"run", "--empty", "--mount", "/usr/share", "--", "true"}, "fix: ")
 	away.Fails(api.ExitAirlock, []string{"stop"}, "this machine")
 
-	if files := must(os.ReadDir(away.Dir)); len(files) != 1 || must(files[0].Info()).Mode().Perm() != 0o600 {
+	if files := testenv.Must(os.ReadDir(away.Dir)); len(files) != 1 || testenv.Must(files[0].Info()).Mode().Perm() != 0o600 {
 		t.Errorf("the remote user's home should hold one private file, and no server's: %v", files)
 	}
 	if listed := away.OK("remote", "list"); !strings.Contains(listed, server.URL) || strings.Contains(listed+away.OK("remote", "list", "--json"), token) {
 		t.Errorf("remote list: %s", listed)
 	}
 	away.OK("remote", "remove", "team")
-	if strings.Contains(string(must(os.ReadFile(filepath.Join(away.Dir, "remotes.toml")))), token) {
+	if strings.Contains(string(testenv.Must(os.ReadFile(filepath.Join(away.Dir, "remotes.toml")))), token) {
 		t.Error("the token outlived its remote")
 	}
 }
@@ -151,8 +152,8 @@ func TestProbesAndMetrics(t *testing.T) {
 			`airlock_sessions{state="ready"} 1`,
 		},
 	} {
-		response := must(http.Get(server.URL + path))
-		body := string(must(io.ReadAll(response.Body)))
+		response := testenv.Must(http.Get(server.URL + path))
+		body := string(testenv.Must(io.ReadAll(response.Body)))
 		_ = response.Body.Close()
 		for _, text := range texts {
 			if response.StatusCode != http.StatusOK || !strings.Contains(body, text) || strings.Contains(body, `"ada"`) || strings.Contains(body, "private-name") {

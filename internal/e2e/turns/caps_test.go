@@ -13,6 +13,7 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/e2e"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 func TestFiftyTurnsRaceForThirty(t *testing.T) {
@@ -43,9 +44,9 @@ func TestFiftyTurnsRaceForThirty(t *testing.T) {
 	}
 
 	server.Await("[alert] member has spent")
-	metrics := must(http.Get(server.URL + "/metrics"))
+	metrics := testenv.Must(http.Get(server.URL + "/metrics"))
 	defer metrics.Body.Close()
-	if !strings.Contains(string(must(io.ReadAll(metrics.Body))), `airlock_alerts_total{kind="user_spend"} 1`) {
+	if !strings.Contains(string(testenv.Must(io.ReadAll(metrics.Body))), `airlock_alerts_total{kind="user_spend"} 1`) {
 		t.Error("the alert is not in the metrics")
 	}
 

@@ -22,7 +22,7 @@ func TestTheOfficialClients(t *testing.T) {
 		drive := func(r *rig, args ...string) {
 			cmd := r.Command()
 			cmd.Path = testenv.Node(r.t, "@modelcontextprotocol/"+release)
-			cmd.Args = append([]string{"node", must(filepath.Abs("testdata/mcp.mjs")), release}, args...)
+			cmd.Args = append([]string{"node", testenv.Must(filepath.Abs("testdata/mcp.mjs")), release}, args...)
 			if got := r.Launch(cmd).Wait(); got.Code != 0 {
 				r.t.Fatal(got)
 			}
@@ -33,7 +33,7 @@ func TestTheOfficialClients(t *testing.T) {
 			drive(r, "stdio", r.Program, "mcp", "--name", "mine")
 			r.awaitSandboxes(0)
 			r.OK("apply", "mine")
-			if got := string(must(os.ReadFile(r.Project + "/made.txt"))); got != "héllo\n" {
+			if got := string(testenv.Must(os.ReadFile(r.Project + "/made.txt"))); got != "héllo\n" {
 				t.Errorf("applied %q", got)
 			}
 		})
@@ -87,7 +87,7 @@ func TestMCPReportsFailedSetupAndKeepsUsersApart(t *testing.T) {
 
 	session := server.Remote(server.Token("member")).OK("create", "--empty")
 	peer := client.MCPPeer{Connection: "c", Session: session}
-	if got := must(server.Client(server.Token("other")).MCP(t.Context(), &peer, []byte(toolCall("list_files", `{}`)))); !strings.Contains(string(got), "no session") {
+	if got := testenv.Must(server.Client(server.Token("other")).MCP(t.Context(), &peer, []byte(toolCall("list_files", `{}`)))); !strings.Contains(string(got), "no session") {
 		t.Errorf("other got %s", got)
 	}
 	r.Fails(125, []string{"mcp", session, "--empty"}, "describes a new session")

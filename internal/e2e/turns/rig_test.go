@@ -48,13 +48,6 @@ func newRig(t *testing.T, settings string) *rig {
 	return r
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func (r *rig) client() *client.Client {
 	if r.api == nil {
 		r.api = r.Client()
@@ -90,7 +83,7 @@ func (r *rig) await(id string, kind api.TurnEventType) api.TurnEvent {
 			return event
 		}
 	}
-	r.t.Fatalf("the turn ended with no %s: %+v", kind, must(r.client().Turn(r.t.Context(), id)).Error)
+	r.t.Fatalf("the turn ended with no %s: %+v", kind, testenv.Must(r.client().Turn(r.t.Context(), id)).Error)
 	return api.TurnEvent{}
 }
 
@@ -98,7 +91,7 @@ func (r *rig) await(id string, kind api.TurnEventType) api.TurnEvent {
 func (r *rig) finish(id string, outcome string) api.Turn {
 	r.t.Helper()
 	r.await(id, api.TurnEnded)
-	turn := must(r.client().Turn(r.t.Context(), id))
+	turn := testenv.Must(r.client().Turn(r.t.Context(), id))
 	if string(turn.Status) != outcome && (turn.Error == nil || turn.Error.Code != outcome) {
 		r.t.Fatalf("%q: want %s, got %s: %+v", turn.Prompt, outcome, turn.Status, turn.Error)
 	}
@@ -125,7 +118,7 @@ func (r *rig) results(turn api.Turn, texts ...string) {
 }
 
 func (r *rig) usage() api.UsageReport {
-	return must(r.client().UsageReport(r.t.Context(), api.UsageQuery{}))
+	return testenv.Must(r.client().UsageReport(r.t.Context(), api.UsageQuery{}))
 }
 
 func (r *rig) awaitSandboxes(n int) {

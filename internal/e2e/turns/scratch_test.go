@@ -73,7 +73,7 @@ func TestTheLifetimeEndsASandboxWithNoServerToCleanUp(t *testing.T) {
 	r.KillServer()
 	started := time.Now()
 	testenv.Eventually(t, "the sandbox to end itself", func() bool {
-		return !slices.ContainsFunc(must(os.ReadDir("/proc")), func(entry os.DirEntry) bool {
+		return !slices.ContainsFunc(testenv.Must(os.ReadDir("/proc")), func(entry os.DirEntry) bool {
 			argv, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
 			return strings.Contains(string(argv), "29.0625")
 		})

@@ -14,6 +14,7 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/llmtest"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 func TestToolsInASession(t *testing.T) {
@@ -44,7 +45,7 @@ func TestToolsInASession(t *testing.T) {
 		t.Errorf("long output came as %d bytes: %.100q", len(long), long)
 	}
 	r.OK("apply")
-	if got := string(must(os.ReadFile(r.Project + "/src/a.txt"))); got != "one\n2\nthree\n" {
+	if got := string(testenv.Must(os.ReadFile(r.Project + "/src/a.txt"))); got != "one\n2\nthree\n" {
 		t.Errorf("applied %q", got)
 	}
 
@@ -114,7 +115,7 @@ func TestInterruptCancelsTheTurnAndItsCommands(t *testing.T) {
 	if got := ask.Wait(); got.Code != 130 {
 		t.Error(got)
 	}
-	turn := r.finish(must(r.client().Turns(t.Context(), api.TurnQuery{}))[0].ID, "cancelled")
+	turn := r.finish(testenv.Must(r.client().Turns(t.Context(), api.TurnQuery{}))[0].ID, "cancelled")
 	r.results(turn, "still running", "cancelled")
 	if left := r.Shell("s", "cat /proc/[0-9]*/comm"); strings.Contains(left, "sleep") {
 		t.Errorf("still running: %q", left)

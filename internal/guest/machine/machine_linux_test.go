@@ -17,16 +17,9 @@ import (
 	"github.com/airlock-run/airlock/internal/testenv"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func echoServer(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for {
@@ -45,7 +38,7 @@ func echoServer(t *testing.T) string {
 
 func TestWebSocketCarriesEverySizeOfFrame(t *testing.T) {
 	socket, _, err := websocket.Dial(t.Context(), "ws://"+echoServer(t), nil)
-	must(t, err)
+	testenv.Check(t, err)
 	defer func() { _ = socket.CloseNow() }()
 	conn, random := websocket.NetConn(t.Context(), socket, websocket.MessageBinary), rand.NewChaCha8([32]byte{})
 	for _, size := range []int{1, 125, 126, 127, 65535, 65536, 1<<20 + 3} {
@@ -60,8 +53,8 @@ func TestWebSocketCarriesEverySizeOfFrame(t *testing.T) {
 			written <- err
 		}()
 		_, err := io.ReadFull(conn, got)
-		must(t, err)
-		must(t, <-written)
+		testenv.Check(t, err)
+		testenv.Check(t, <-written)
 		if !bytes.Equal(got, sent) {
 			t.Errorf("%d bytes came back changed", size)
 		}
@@ -79,13 +72,13 @@ func TestWebSocketHangsUpOnOtherPeers(t *testing.T) {
 		"close":          upgrade + "\x88\x80mask",
 	} {
 		conn, err := net.Dial("tcp", address)
-		must(t, err)
+		testenv.Check(t, err)
 		_, err = io.WriteString(conn, sent)
-		must(t, err)
+		testenv.Check(t, err)
 		if got, _ := io.ReadAll(conn); bytes.Contains(got, []byte("echo")) || (len(got) > 0) != strings.HasPrefix(sent, upgrade) {
 			t.Errorf("%s: the answer is %q", name, got)
 		}
-		must(t, conn.Close())
+		testenv.Check(t, conn.Close())
 	}
 }
 
@@ -95,10 +88,10 @@ func TestAMachinesOwnRootIsConfined(t *testing.T) {
 	const child = "AIRLOCK_TEST_CONFINE"
 	if os.Getenv(child) != "" {
 		filter, err := seccomp.Filter()
-		must(t, err)
-		must(t, boot.ConfineRoot(filter))
+		testenv.Check(t, err)
+		testenv.Check(t, boot.ConfineRoot(filter))
 		status, err := exec.Command("cat", "/proc/self/status").Output()
-		must(t, err)
+		testenv.Check(t, err)
 		t.Log(string(status))
 		return
 	}

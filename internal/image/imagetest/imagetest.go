@@ -19,6 +19,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 // Entry is one entry of a layer.
@@ -57,11 +59,11 @@ func Tar(t testing.TB, entries ...Entry) []byte {
 		if entry.ModTime.IsZero() {
 			entry.ModTime = time.Unix(1700000000, 0)
 		}
-		check(t, archive.WriteHeader(&entry.Header))
+		testenv.Check(t, archive.WriteHeader(&entry.Header))
 		_, err := io.WriteString(archive, entry.Content)
-		check(t, err)
+		testenv.Check(t, err)
 	}
-	check(t, archive.Close())
+	testenv.Check(t, archive.Close())
 	return buffer.Bytes()
 }
 
@@ -75,9 +77,9 @@ func Layer(t testing.TB, entries ...Entry) v1.Layer {
 func Build(t testing.TB, config v1.Config, layers ...v1.Layer) v1.Image {
 	t.Helper()
 	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"}})
-	check(t, err)
+	testenv.Check(t, err)
 	img, err = mutate.AppendLayers(img, layers...)
-	check(t, err)
+	testenv.Check(t, err)
 	return img
 }
 
@@ -85,13 +87,6 @@ func Build(t testing.TB, config v1.Config, layers ...v1.Layer) v1.Image {
 func Save(t testing.TB, img v1.Image) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "image.tar")
-	check(t, tarball.WriteToFile(path, name.MustParseReference("localhost/airlock-test:latest"), img))
+	testenv.Check(t, tarball.WriteToFile(path, name.MustParseReference("localhost/airlock-test:latest"), img))
 	return "docker-archive:" + path
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -25,7 +25,7 @@ func Busybox(t testing.TB, extra ...Entry) string {
 	t.Helper()
 	busybox := testenv.Program(t, "busybox")
 	applets, err := exec.Command(busybox, "--list").Output()
-	check(t, err)
+	testenv.Check(t, err)
 	entries := append(skeleton(), Dir("bin", 0o755), File("bin/busybox", 0o755, staticBusybox(t)))
 	for applet := range strings.FieldsSeq(string(applets)) {
 		if applet != "busybox" {
@@ -66,7 +66,7 @@ func Glibc(t testing.TB, extra ...Entry) string {
 		m.copy(path)
 	}
 	python, err := filepath.EvalSymlinks("/usr/bin/python3")
-	check(t, err)
+	testenv.Check(t, err)
 	programs = append(programs, m.copyTree("/usr/lib/"+filepath.Base(python))...)
 	m.copyTree("/usr/share/git-core/templates")
 	m.copyTree("/usr/share/dpkg")
@@ -105,7 +105,7 @@ func staticBusybox(t testing.TB) string {
 		testenv.Missing(t, "a static busybox")
 	}
 	content, err := os.ReadFile(path)
-	check(t, err)
+	testenv.Check(t, err)
 	return string(content)
 }
 
@@ -123,7 +123,7 @@ func (m *machine) copy(path string) {
 	}
 	m.copy(filepath.Dir(path))
 	parent, err := filepath.EvalSymlinks(filepath.Dir(path))
-	check(m.t, err)
+	testenv.Check(m.t, err)
 	if path = filepath.Join(parent, filepath.Base(path)); m.copied[path] {
 		return
 	}
@@ -137,7 +137,7 @@ func (m *machine) copy(path string) {
 		m.entries = append(m.entries, Dir(path[1:], 0o755))
 	case info.Mode()&fs.ModeSymlink != 0:
 		target, err := os.Readlink(path)
-		check(m.t, err)
+		testenv.Check(m.t, err)
 		m.entries = append(m.entries, Symlink(path[1:], target))
 		if !filepath.IsAbs(target) {
 			target = filepath.Join(parent, target)
@@ -147,7 +147,7 @@ func (m *machine) copy(path string) {
 		}
 	default:
 		content, err := os.ReadFile(path)
-		check(m.t, err)
+		testenv.Check(m.t, err)
 		entry := File(path[1:], int64(info.Mode().Perm()), string(content))
 		entry.ModTime = info.ModTime()
 		m.entries = append(m.entries, entry)
@@ -157,7 +157,7 @@ func (m *machine) copy(path string) {
 // copyTree adds a directory without its bulky parts, and returns the shared objects in it.
 func (m *machine) copyTree(root string) (objects []string) {
 	bulky := []string{"__pycache__", "test", "distutils", "ensurepip", "idlelib", "lib2to3", "pydoc_data", "tkinter"}
-	check(m.t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+	testenv.Check(m.t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/testenv"
 	"github.com/airlock-run/airlock/internal/tree"
 )
 
@@ -28,16 +29,9 @@ func newScene(t *testing.T, base, ours, theirs string) *scene {
 	root := t.TempDir()
 	s := &scene{T: t, Dir: filepath.Join(root, "ours"), Journal: filepath.Join(root, "journal"), content: map[tree.Hash]string{}}
 	s.changes = tree.Diff(s.make(base), s.make(base+"\n"+theirs))
-	check(t, os.Mkdir(s.Dir, 0o755))
+	testenv.Check(t, os.Mkdir(s.Dir, 0o755))
 	s.edit(s.Dir, base+"\n"+ours)
 	return s
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func (s *scene) edit(dir, script string) tree.Manifest {
@@ -48,11 +42,11 @@ func (s *scene) edit(dir, script string) tree.Manifest {
 		s.Fatalf("%s: %v\n%s", script, err, output)
 	}
 	m, _, err := tree.Scan(s.Context(), dir, tree.ScanOptions{})
-	check(s.T, err)
+	testenv.Check(s.T, err)
 	for _, e := range m {
 		if e.Kind == tree.File {
 			content, err := os.ReadFile(filepath.Join(dir, e.Path))
-			check(s.T, err)
+			testenv.Check(s.T, err)
 			s.content[e.Hash] = string(content)
 		}
 	}
@@ -98,7 +92,7 @@ func TestApplyMergesAndUndoKeepsLaterEdits(t *testing.T) {
 	}
 	s.expect(before)
 	for range 2 {
-		check(t, s.apply())
+		testenv.Check(t, s.apply())
 		s.expect(s.make(everyKind + "\n" + ours + "\n" + everyChange))
 	}
 	s.edit(s.Dir, later)
@@ -117,13 +111,13 @@ func TestApplyMergesAndUndoKeepsLaterEdits(t *testing.T) {
 
 func TestRemovedDirectoryKeepsTheUsersFiles(t *testing.T) {
 	s := newScene(t, `mkdir -p d/e; touch d/a d/e/b`, `touch d/e/mine`, `rm -r d`)
-	check(t, s.apply())
+	testenv.Check(t, s.apply())
 	s.expect(s.make(`mkdir -p d/e; touch d/e/mine`))
 }
 
 func TestSandboxCannotOpenFilesToOthers(t *testing.T) {
 	s := newScene(t, `touch f`, ``, `mkdir d; touch g; chmod 7777 f g d`)
-	check(t, s.apply())
+	testenv.Check(t, s.apply())
 	s.expect(s.make(`mkdir d; touch f g; chmod 755 f g`))
 }
 
@@ -178,17 +172,17 @@ func TestCrashAfterAnyStepIsTakenBack(t *testing.T) {
 	before := s.now()
 	for done := range len(stepsOf(s.changes)) + 1 {
 		tx, err := s.begin()
-		check(t, err)
+		testenv.Check(t, err)
 		result, err := tx.plan(s.changes, s.fetch, fromSandbox)
-		check(t, err)
-		check(t, tx.prepare(journal{changes: result.Changes}))
-		check(t, tx.perform(t.Context(), stepsOf(result.Changes)[:done]))
-		check(t, tx.root.WriteFile(temporaryName, []byte("half"), 0o600))
+		testenv.Check(t, err)
+		testenv.Check(t, tx.prepare(journal{changes: result.Changes}))
+		testenv.Check(t, tx.perform(t.Context(), stepsOf(result.Changes)[:done]))
+		testenv.Check(t, tx.root.WriteFile(temporaryName, []byte("half"), 0o600))
 		tx.close()
 		if !s.Interrupted() {
 			t.Fatal("the crash left no trace")
 		}
-		check(t, s.Recover())
+		testenv.Check(t, s.Recover())
 		s.expect(before)
 	}
 }

@@ -13,19 +13,12 @@ import (
 	"github.com/airlock-run/airlock/internal/testenv"
 )
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func opener(t testing.TB, options Options) providertest.Open {
 	options.Dir, options.Guest = t.TempDir(), testenv.Guest(t)
 	return func(t testing.TB, installation string) provider.Provider {
 		options.Installation = installation
 		p, err := New(options)
-		check(t, err)
+		testenv.Check(t, err)
 		return p
 	}
 }
@@ -50,7 +43,7 @@ func TestConformanceOnPodman(t *testing.T) {
 func TestGVisor(t *testing.T) {
 	t.Parallel()
 	settings := filepath.Join(t.TempDir(), "daemon.json")
-	check(t, os.WriteFile(settings, fmt.Appendf(nil, `{"runtimes":{"runsc":{"path":%q,"runtimeArgs":["--network=none"]}}}`, testenv.Program(t, "runsc")), 0o600))
+	testenv.Check(t, os.WriteFile(settings, fmt.Appendf(nil, `{"runtimes":{"runsc":{"path":%q,"runtimeArgs":["--network=none"]}}}`, testenv.Program(t, "runsc")), 0o600))
 	open := opener(t, Options{Host: dockertest.New(t, "--config-file", settings).Host, Runtime: "runsc"})
 	f := providertest.NewFixture(t, open, providertest.Options{Image: imagetest.Busybox(t)})
 	spec := f.Spec(t)
@@ -58,6 +51,6 @@ func TestGVisor(t *testing.T) {
 	s := f.Start(t, spec)
 	s.Want(t, `dmesg | grep -c 'Starting gVisor'; id -u; echo work >kept`, "1\n1000")
 	s.Output(t, providertest.AsRoot(`touch /etc/added`))
-	check(t, s.Close())
+	testenv.Check(t, s.Close())
 	f.Attach(t, spec).Want(t, `cat kept`, "work")
 }

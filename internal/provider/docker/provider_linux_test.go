@@ -49,20 +49,13 @@ func newFixture(t *testing.T, engine *dockertest.Engine, options Options, image 
 
 func (f fixture) inspect(t *testing.T, name string) container.InspectResponse {
 	found, err := f.engine.ContainerInspect(t.Context(), name, client.ContainerInspectOptions{})
-	check(t, err)
+	testenv.Check(t, err)
 	return found.Container
 }
 
 func (f fixture) removeFromOutside(t *testing.T, name string) {
 	_, err := f.engine.ContainerRemove(t.Context(), name, client.ContainerRemoveOptions{Force: true})
-	check(t, err)
-}
-
-func wantFault(t *testing.T, err error, kind fault.Kind, text string) {
-	t.Helper()
-	if !fault.Is(err, kind) || !strings.Contains(fault.Describe(err), text) {
-		t.Errorf("got %v (%s), want %s with %q", err, fault.KindOf(err), kind, text)
-	}
+	testenv.Check(t, err)
 }
 
 func TestEngineConfirmsTheHardening(t *testing.T) {
@@ -107,7 +100,7 @@ func TestEngineConfirmsTheHardening(t *testing.T) {
 
 	spec.Root = true
 	_, err := f.Create(t.Context(), spec)
-	wantFault(t, err, fault.Unsupported, "userns-remap")
+	testenv.WantFault(t, err, fault.Unsupported, "userns-remap")
 }
 
 func TestWorkdirComesFromTheImageOnce(t *testing.T) {
@@ -144,26 +137,26 @@ func TestWhatIsRemovedFromOutside(t *testing.T) {
 	f.removeFromOutside(t, spec.Name)
 	<-s.Done()
 	_, err := f.Connect(ctx, spec)
-	wantFault(t, err, fault.NotFound, "removed from the engine")
+	testenv.WantFault(t, err, fault.NotFound, "removed from the engine")
 	if _, listed := f.Listed(t, provider.KindSandbox, spec.Name); !listed {
 		t.Error("the sandbox's scratch volumes would never be swept")
 	}
 
 	// What Airlock can make again, it does.
 	p := f.Provider.(*Provider)
-	check(t, p.removeEngineVolume(ctx, p.engine.guest.name))
+	testenv.Check(t, p.removeEngineVolume(ctx, p.engine.guest.name))
 	_, err = f.engine.ImageRemove(ctx, p.tag("base", baseVersion+f.Image.ID), client.ImageRemoveOptions{PruneChildren: true})
-	check(t, err)
+	testenv.Check(t, err)
 	f.Start(t, spec).Want(t, `cat kept; ls /tmp`, "work")
 
-	check(t, f.Remove(ctx, spec.Name))
+	testenv.Check(t, f.Remove(ctx, spec.Name))
 	gone := spec
 	gone.Image.ID = "sha256:" + strings.Repeat("0", 64)
 	_, err = f.Create(ctx, gone)
-	wantFault(t, err, fault.NotFound, "pull it again")
-	check(t, p.removeEngineVolume(ctx, partName(spec.Volume, workspacePart)))
+	testenv.WantFault(t, err, fault.NotFound, "pull it again")
+	testenv.Check(t, p.removeEngineVolume(ctx, partName(spec.Volume, workspacePart)))
 	_, err = f.Create(ctx, spec)
-	wantFault(t, err, fault.NotFound, "is gone")
+	testenv.WantFault(t, err, fault.NotFound, "is gone")
 }
 
 func TestWritingAmongTheImagesFilesIsBounded(t *testing.T) {
@@ -173,7 +166,7 @@ func TestWritingAmongTheImagesFilesIsBounded(t *testing.T) {
 	spec := f.Spec(t)
 	spec.Limits.Disk = 1 << 20
 	_, err := f.Start(t, spec).Start(t.Context(), providertest.Shell(`sleep 1; head -c 3000000 /dev/zero >/open/big`))
-	check(t, err)
+	testenv.Check(t, err)
 	testenv.Eventually(t, "the sandbox to be stopped", func() bool {
 		status, _ := f.Inspect(t.Context(), spec.Name)
 		return status.State == provider.Stopped && strings.Contains(status.Reason, "disk limit (1m)")
@@ -187,18 +180,18 @@ func TestGuestStopsOnceItsServerIsGone(t *testing.T) {
 	for _, reconnect := range []bool{false, true} {
 		s := f.Start(t, spec)
 		if reconnect {
-			check(t, s.Close())
+			testenv.Check(t, s.Close())
 			s = f.Attach(t, spec)
 		}
 		shortenGrace(t, s.Guest)
-		check(t, s.Close())
+		testenv.Check(t, s.Close())
 		testenv.Eventually(t, "the container to stop", func() bool { return !f.inspect(t, spec.Name).State.Running })
 	}
 }
 
 func shortenGrace(t *testing.T, guest *link.Guest) {
 	_, err := guest.Configure(t.Context(), wire.Settings{Grace: time.Millisecond})
-	check(t, err)
+	testenv.Check(t, err)
 }
 
 func TestPullWithDockersCredentials(t *testing.T) {
@@ -217,35 +210,35 @@ func TestPullWithDockersCredentials(t *testing.T) {
 	defer outside.Close()
 	var err error
 	server.Listener, err = engine.Listen()
-	check(t, err)
+	testenv.Check(t, err)
 	server.Start()
 	defer server.Close()
 
 	archive := imagetest.Tar(t, imagetest.File("pulled", 0o644, ""))
 	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(string(archive))), nil })
-	check(t, err)
+	testenv.Check(t, err)
 	tag, err := name.NewTag(outside.Listener.Addr().String() + "/app:1")
-	check(t, err)
-	check(t, remote.Write(tag, imagetest.Build(t, v1.Config{Env: []string{"A=b"}}, layer), remote.WithAuth(&authn.Basic{Username: "puller", Password: "sesame"})))
+	testenv.Check(t, err)
+	testenv.Check(t, remote.Write(tag, imagetest.Build(t, v1.Config{Env: []string{"A=b"}}, layer), remote.WithAuth(&authn.Basic{Username: "puller", Password: "sesame"})))
 
 	host, config := server.Listener.Addr().String(), filepath.Join(t.TempDir(), "config.json")
 	t.Setenv("DOCKER_CONFIG", filepath.Dir(config))
-	check(t, os.WriteFile(config, []byte(`{}`), 0o600))
+	testenv.Check(t, os.WriteFile(config, []byte(`{}`), 0o600))
 	_, err = f.ResolveImage(t.Context(), host+"/app:1", nil)
-	wantFault(t, err, fault.Unavailable, "docker login")
+	testenv.WantFault(t, err, fault.Unavailable, "docker login")
 
-	check(t, os.WriteFile(config, fmt.Appendf(nil, `{"auths":{%q:{"auth":"cHVsbGVyOnNlc2FtZQ=="}}}`, host), 0o600))
+	testenv.Check(t, os.WriteFile(config, fmt.Appendf(nil, `{"auths":{%q:{"auth":"cHVsbGVyOnNlc2FtZQ=="}}}`, host), 0o600))
 	var said []string
 	image, err := f.ResolveImage(t.Context(), host+"/app:1", func(line string) { said = append(said, line) })
 	if err != nil || !slices.Contains(image.Env, "A=b") || !strings.Contains(fmt.Sprint(said), "1 of 1 layers ready") {
 		t.Errorf("got %+v, %v after %q", image, err, said)
 	}
 	_, err = f.ResolveImage(t.Context(), host+"/app:absent", nil)
-	wantFault(t, err, fault.NotFound, "check its name")
+	testenv.WantFault(t, err, fault.NotFound, "check its name")
 	_, err = f.ResolveImage(t.Context(), "host", nil)
-	wantFault(t, err, fault.Unsupported, "--image")
+	testenv.WantFault(t, err, fault.Unsupported, "--image")
 	_, err = f.ResolveImage(t.Context(), f.Provider.(*Provider).layerTag("other"), nil)
-	wantFault(t, err, fault.Denied, "Airlock's own")
+	testenv.WantFault(t, err, fault.Denied, "Airlock's own")
 }
 
 // Over TCP the provider can assume nothing of the engine's files.
@@ -253,7 +246,7 @@ func TestRemoteEngine(t *testing.T) {
 	t.Parallel()
 	engine := dockertest.New(t)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for {
@@ -271,7 +264,7 @@ func TestRemoteEngine(t *testing.T) {
 	}()
 	f := providertest.NewFixture(t, opener(t, Options{Host: "tcp://" + listener.Addr().String()}), providertest.Options{Image: imagetest.Busybox(t)})
 	spec := f.Spec(t)
-	check(t, f.Start(t, spec).Close())
+	testenv.Check(t, f.Start(t, spec).Close())
 	f.Attach(t, spec).Want(t, `touch file; whoami`, "user")
 	if f.Offers.HostMounts || f.Provider.(*Provider).volume(spec.Volume).dir != "" {
 		t.Error("a remote engine was given the server's paths")
@@ -286,18 +279,18 @@ func TestUnusableEngine(t *testing.T) {
 		_, err := p.Capabilities(t.Context())
 		return err
 	}
-	wantFault(t, capabilities(Options{Host: "unix://" + t.TempDir() + "/absent"}), fault.Unavailable, "cannot reach the Docker engine at unix://")
+	testenv.WantFault(t, capabilities(Options{Host: "unix://" + t.TempDir() + "/absent"}), fault.Unavailable, "cannot reach the Docker engine at unix://")
 	engine := dockertest.New(t)
-	wantFault(t, capabilities(Options{Host: engine.Host, Runtime: "runsc"}), fault.Unsupported, `no runtime "runsc"`)
+	testenv.WantFault(t, capabilities(Options{Host: engine.Host, Runtime: "runsc"}), fault.Unsupported, `no runtime "runsc"`)
 
 	open := opener(t, Options{Host: engine.Host})
 	p := open(t, "test")
 	defer p.Close()
 	volume := provider.VolumeSpec{Name: "airlock-test-volume"}
-	check(t, p.CreateVolume(t.Context(), volume))
-	check(t, engine.Stop())
+	testenv.Check(t, p.CreateVolume(t.Context(), volume))
+	testenv.Check(t, engine.Stop())
 	_, err := p.Create(t.Context(), provider.Spec{Name: "airlock-test-box", Volume: volume.Name, Workdir: api.WorkspaceDir})
-	wantFault(t, err, fault.Unavailable, "cannot reach the Docker engine")
+	testenv.WantFault(t, err, fault.Unavailable, "cannot reach the Docker engine")
 	if p.(*Provider).volume(volume.Name).dir == "" {
 		t.Error("the workspace went with the engine")
 	}
@@ -306,9 +299,9 @@ func TestUnusableEngine(t *testing.T) {
 func TestEngineIsFoundAsDockerFindsIt(t *testing.T) {
 	dir := t.TempDir()
 	meta := filepath.Join(dir, "contexts", "meta", fmt.Sprintf("%x", sha256.Sum256([]byte("work"))))
-	check(t, os.MkdirAll(meta, 0o700))
-	check(t, os.WriteFile(meta+"/meta.json", []byte(`{"Name":"work","Endpoints":{"docker":{"Host":"unix:///context"}}}`), 0o600))
-	check(t, os.WriteFile(dir+"/config.json", []byte(`{"currentContext":"work"}`), 0o600))
+	testenv.Check(t, os.MkdirAll(meta, 0o700))
+	testenv.Check(t, os.WriteFile(meta+"/meta.json", []byte(`{"Name":"work","Endpoints":{"docker":{"Host":"unix:///context"}}}`), 0o600))
+	testenv.Check(t, os.WriteFile(dir+"/config.json", []byte(`{"currentContext":"work"}`), 0o600))
 	t.Setenv("DOCKER_CONFIG", dir)
 	for _, c := range []struct{ setting, variable, context, want string }{
 		{"unix:///setting", "unix:///variable", "", "unix:///setting"},

@@ -12,7 +12,6 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/image/imagetest"
 	"github.com/airlock-run/airlock/internal/provider"
 	"github.com/airlock-run/airlock/internal/provider/kubernetes/kubeapi"
@@ -44,13 +43,6 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(fault.Describe(err))
-	}
-}
-
 // namespace is a test's part of the cluster.
 type namespace struct {
 	*kubetest.Cluster
@@ -69,17 +61,17 @@ func install(t *testing.T, values ...string) namespace {
 		programs := []string{testenv.Guest(t), testenv.Airlock(t)}
 		archive := imagetest.Glibc(t, imagetest.Dir("testbed", 0o755), imagetest.File("testbed/built", 0o755, "by the image\n"))
 		glibc, err := tarball.ImageFromPath(strings.TrimPrefix(archive, "docker-archive:"), nil)
-		must(t, err)
+		testenv.Check(t, err)
 		shared.cluster, err = kubetest.Start()
-		must(t, err)
-		must(t, shared.cluster.ImportAirlock(programs...))
-		must(t, shared.cluster.Import(glibcImage, glibc))
+		testenv.Check(t, err)
+		testenv.Check(t, shared.cluster.ImportAirlock(programs...))
+		testenv.Check(t, shared.cluster.Import(glibcImage, glibc))
 	})
 	if shared.cluster == nil {
 		t.Fatal("the cluster did not start")
 	}
 	n := namespace{Cluster: shared.cluster, t: t, name: strings.ToLower(t.Name())}
-	must(t, n.Install(chart, n.release(), n.name, append([]string{"server.enabled=false"}, values...)...))
+	testenv.Check(t, n.Install(chart, n.release(), n.name, append([]string{"server.enabled=false"}, values...)...))
 	return n
 }
 
@@ -96,7 +88,7 @@ func (n namespace) release() string { return "r-" + strings.TrimPrefix(n.name, "
 func (n namespace) kubectl(args ...string) string {
 	n.t.Helper()
 	printed, err := n.Kubectl(append([]string{"--namespace", n.name}, args...)...)
-	must(n.t, err)
+	testenv.Check(n.t, err)
 	return printed
 }
 
@@ -104,7 +96,7 @@ func (n namespace) kubectl(args ...string) string {
 func (n namespace) pods(labels string) (live []kubeapi.Pod) {
 	n.t.Helper()
 	pods, err := n.Client.In[kubeapi.Pod](n.name, "pods").List(n.t.Context(), kubeapi.Selector{Labels: labels})
-	must(n.t, err)
+	testenv.Check(n.t, err)
 	for _, pod := range pods {
 		if !pod.Deleting() {
 			live = append(live, pod)
@@ -133,7 +125,7 @@ func (n namespace) open(change func(*Options)) providertest.Open {
 			change(&options)
 		}
 		p, err := New(options)
-		must(t, err)
+		testenv.Check(t, err)
 		return p
 	}
 }

@@ -2,7 +2,6 @@ package kubernetes
 
 import (
 	"encoding/json"
-	"strings"
 	"testing"
 	"time"
 
@@ -10,20 +9,6 @@ import (
 	"github.com/airlock-run/airlock/internal/provider/kubernetes/kubeapi"
 	"github.com/airlock-run/airlock/internal/testenv"
 )
-
-// wantWords checks an error's kind, and what it tells a person.
-func wantWords(t testing.TB, err error, kind fault.Kind, words ...string) {
-	t.Helper()
-	if !fault.Is(err, kind) {
-		t.Fatalf("got %v (%s), want %s", err, fault.KindOf(err), kind)
-	}
-	t.Log(fault.Describe(err))
-	for _, text := range words {
-		if !strings.Contains(fault.Describe(err), text) {
-			t.Errorf("the message lacks %q", text)
-		}
-	}
-}
 
 // These endings cannot be brought about on a shared node, or on every kernel.
 func TestEndingsAreSaidPlainly(t *testing.T) {
@@ -75,6 +60,6 @@ func TestOptionsPlaceAPodOrAreRefused(t *testing.T) {
 		bad := good
 		spoil(&bad)
 		_, err := bad.Check()
-		wantWords(t, err, fault.Invalid, name)
+		testenv.WantFault(t, err, fault.Invalid, name)
 	}
 }

@@ -34,7 +34,7 @@ func TestAServerOutsideTheCluster(t *testing.T) {
 
 	evict := n.Command("kubectl", "create", "--raw", "/api/v1/namespaces/"+n.name+"/pods/"+pod+"/eviction", "--filename=-")
 	evict.Stdin = strings.NewReader(`{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "` + pod + `"}}`)
-	must(t, evict.Run())
+	testenv.Check(t, evict.Run())
 	if result := following.Wait(); result.Code != api.ExitAirlock || !strings.Contains(result.Stderr, "the cluster evicted its pod") {
 		t.Errorf("got %s, want Airlock's own error with the cause", result)
 	}

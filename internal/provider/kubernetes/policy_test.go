@@ -41,7 +41,7 @@ func TestPoliciesMustDenyEverything(t *testing.T) {
 		var parsed []kubeapi.NetworkPolicy
 		testenv.Check(t, json.Unmarshal([]byte("["+policies+"]"), &parsed))
 		if err := denyAll(parsed, map[string]string{labelRole: roleSandbox}, "boxes"); want != "" {
-			wantWords(t, err, fault.Unsupported, want)
+			testenv.WantFault(t, err, fault.Unsupported, want)
 		} else if err != nil {
 			t.Errorf("%s: %v", policies, err)
 		}

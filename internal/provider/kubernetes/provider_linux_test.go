@@ -28,7 +28,7 @@ func TestAnUnenforcedPolicyIsRefused(t *testing.T) {
 	f := n.fixture(func(o *Options) { o.PolicyTimeout = 3 * time.Second })
 	spec := f.Spec(t)
 	_, err := f.Create(t.Context(), spec)
-	wantWords(t, err, fault.Unsupported, "could still reach", "nothing was run", "network plugin")
+	testenv.WantFault(t, err, fault.Unsupported, "could still reach", "nothing was run", "network plugin")
 	if left := n.pods(labelRole + "=" + roleSandbox); len(left) > 0 {
 		t.Errorf("the pod %s is left", left[0].Name)
 	}
@@ -40,7 +40,7 @@ func TestAnUnenforcedPolicyIsRefused(t *testing.T) {
 		testenv.Eventually(t, "the canary to be cut off", func() bool { return n.Isolated(canary.Status.PodIPs[0].IP) })
 	}
 	_, err = f.Create(t.Context(), spec)
-	wantWords(t, err, fault.Unsupported, "cannot tell whether", "canary")
+	testenv.WantFault(t, err, fault.Unsupported, "cannot tell whether", "canary")
 }
 
 func TestASandboxIsCutOffAndHoldsNothing(t *testing.T) {
@@ -60,13 +60,13 @@ func TestASandboxIsCutOffAndHoldsNothing(t *testing.T) {
 		t.Error("the pod's spec holds its verifier")
 	}
 	// The same command passes without the filter, so it was the filter that stopped it.
-	must(t, n.Lapse(pod.Status.PodIPs[0].IP))
+	testenv.Check(t, n.Lapse(pod.Status.PodIPs[0].IP))
 	s.Want(t, connect, "")
 
 	// The canary is replaced if it goes, and a start changes no file's mode.
 	s.Want(t, `echo key >private; chmod 600 private`, "")
 	n.kubectl("delete", "pod", canary.Name, "--wait=false")
-	must(t, f.Stop(t.Context(), spec.Name))
+	testenv.Check(t, f.Stop(t.Context(), spec.Name))
 	if left := n.pods(labelName + "=" + spec.Name); len(left) > 0 {
 		t.Error("a stopped sandbox still has its pod")
 	}
@@ -104,11 +104,11 @@ func TestWarmPods(t *testing.T) {
 			Image: f.Image, Workdir: api.WorkspaceDir, Limits: limits, Verifier: verifier,
 		}
 		before, err := f.List(t.Context())
-		must(t, err)
+		testenv.Check(t, err)
 		if slices.ContainsFunc(before, func(r provider.Resource) bool { return r.Name == w.pod || r.Name == w.claim }) {
 			t.Errorf("the sweep would take a warm pod or its claim: %+v", before)
 		}
-		must(t, f.CreateVolume(t.Context(), provider.VolumeSpec{Name: spec.Volume, Size: limits.Disk, For: spec}))
+		testenv.Check(t, f.CreateVolume(t.Context(), provider.VolumeSpec{Name: spec.Volume, Size: limits.Disk, For: spec}))
 		return spec, w.pod
 	}
 
@@ -118,13 +118,13 @@ func TestWarmPods(t *testing.T) {
 		t.Errorf("the sandbox is the pod %s, want the warm %s", got, warm)
 	}
 	raw, err := f.Connect(t.Context(), spec)
-	must(t, err)
+	testenv.Check(t, err)
 	if _, err := link.Connect(t.Context(), raw, "another token", nil); err == nil {
 		t.Error("a pod that was warm admitted the wrong token")
 	}
 
 	// Its claim is now an ordinary volume, for the next phase and the next server.
-	must(t, f.Remove(t.Context(), spec.Name))
+	testenv.Check(t, f.Remove(t.Context(), spec.Name))
 	f.Reopen(t)
 	spec.Name, spec.Labels.Phase = f.Name(), api.PhaseAgent
 	f.Start(t, spec).Want(t, `cat kept; test ! -e /tmp/left`, "setup")
@@ -151,7 +151,7 @@ func TestFailuresToStartAreSaidPlainly(t *testing.T) {
 		p := n.open(change)(t, f.Installation).(*Provider)
 		defer p.Close()
 		p.images, p.canary = maps.Clone(f.Provider.(*Provider).images), f.Provider.(*Provider).currentCanary()
-		must(t, p.CreateVolume(t.Context(), provider.VolumeSpec{Name: spec.Volume, Size: spec.Limits.Disk}))
+		testenv.Check(t, p.CreateVolume(t.Context(), provider.VolumeSpec{Name: spec.Volume, Size: spec.Limits.Disk}))
 		_, err := p.Create(t.Context(), spec)
 		return err
 	}
@@ -160,62 +160,62 @@ func TestFailuresToStartAreSaidPlainly(t *testing.T) {
 
 	t.Run("Image", func(t *testing.T) {
 		_, err := f.ResolveImage(t.Context(), "127.0.0.1:5000/missing:1", nil)
-		wantWords(t, err, fault.Unavailable, "cannot pull image 127.0.0.1:5000/missing:1", "connection refused", "pull_secrets")
+		testenv.WantFault(t, err, fault.Unavailable, "cannot pull image 127.0.0.1:5000/missing:1", "connection refused", "pull_secrets")
 		_, err = f.ResolveImage(t.Context(), "host", nil)
-		wantWords(t, err, fault.Unsupported, "--image")
+		testenv.WantFault(t, err, fault.Unsupported, "--image")
 	})
 	t.Run("GuestImage", func(t *testing.T) {
 		err := create(t, func(o *Options) { o.GuestImage = kubetest.BusyboxImage }, spec)
-		wantWords(t, err, fault.Unsupported, "airlock-guest", "guest_image")
+		testenv.WantFault(t, err, fault.Unsupported, "airlock-guest", "guest_image")
 	})
 	t.Run("Waiting", func(t *testing.T) {
 		t.Run("Unschedulable", func(t *testing.T) {
 			t.Parallel()
 			huge := spec
 			huge.Limits.Memory = 1 << 50
-			wantWords(t, create(t, impatient, huge), fault.Exhausted, "no node took", "Insufficient memory; ask for less")
+			testenv.WantFault(t, create(t, impatient, huge), fault.Exhausted, "no node took", "Insufficient memory; ask for less")
 		})
 		t.Run("NodeSelector", func(t *testing.T) {
 			t.Parallel()
 			err := create(t, func(o *Options) { impatient(o); o.NodeSelector = []string{"pool=sandboxes"} }, spec)
-			wantWords(t, err, fault.Exhausted, "didn't match", "node_selector")
+			testenv.WantFault(t, err, fault.Exhausted, "didn't match", "node_selector")
 		})
 		t.Run("StorageClass", func(t *testing.T) {
 			t.Parallel()
 			unbound := spec
 			unbound.Volume = f.Name()
 			err := create(t, func(o *Options) { impatient(o); o.StorageClass = "absent" }, unbound)
-			wantWords(t, err, fault.Unavailable, "no volume", `"absent" not found`, "storage_class")
+			testenv.WantFault(t, err, fault.Unavailable, "no volume", `"absent" not found`, "storage_class")
 		})
 	})
 	t.Run("RuntimeClass", func(t *testing.T) {
-		wantWords(t, create(t, func(o *Options) { o.RuntimeClass = "absent" }, spec), fault.Unsupported, `"absent" not found`, "runtime_class")
+		testenv.WantFault(t, create(t, func(o *Options) { o.RuntimeClass = "absent" }, spec), fault.Unsupported, `"absent" not found`, "runtime_class")
 	})
 	t.Run("Namespace", func(t *testing.T) {
 		p := n.open(func(o *Options) { o.Namespace = "absent" })(t, f.Installation)
 		defer p.Close()
 		_, err := p.ResolveImage(t.Context(), kubetest.BusyboxImage, nil)
-		wantWords(t, err, fault.Unsupported, "no namespace absent")
+		testenv.WantFault(t, err, fault.Unsupported, "no namespace absent")
 	})
 	t.Run("Permission", func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "config")
-		must(t, os.WriteFile(path, fmt.Appendf(nil, "current-context: c\ncontexts: [{name: c, context: {cluster: test, user: u}}]\nusers: [{name: u, user: {token: %s}}]\n",
+		testenv.Check(t, os.WriteFile(path, fmt.Appendf(nil, "current-context: c\ncontexts: [{name: c, context: {cluster: test, user: u}}]\nusers: [{name: u, user: {token: %s}}]\n",
 			n.kubectl("create", "token", "default")), 0o600))
 		p := n.open(func(o *Options) { o.Kubeconfig = path + ":" + n.Kubeconfig })(t, f.Installation)
 		defer p.Close()
 		_, err := p.Capabilities(t.Context())
-		wantWords(t, err, fault.Unsupported, "may not list pods", "Role")
+		testenv.WantFault(t, err, fault.Unsupported, "may not list pods", "Role")
 	})
 	t.Run("PolicyThatAllowsMore", func(t *testing.T) {
-		must(t, n.Create(`# YAML
+		testenv.Check(t, n.Create(`# YAML
 {apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: allow-dns, namespace: `+n.name+`},
   spec: {podSelector: {}, policyTypes: [Egress], egress: [{ports: [{port: 53, protocol: UDP}]}]}}`))
-		wantWords(t, create(t, nil, spec), fault.Unsupported, "NetworkPolicy allow-dns", "nothing was run")
+		testenv.WantFault(t, create(t, nil, spec), fault.Unsupported, "NetworkPolicy allow-dns", "nothing was run")
 	})
 	t.Run("Quota", func(t *testing.T) {
 		n.kubectl("create", "quota", "small", "--hard=pods=1")
 		n.kubectl("wait", "quota/small", "--for=jsonpath={.status.used.pods}")
-		wantWords(t, create(t, nil, spec), fault.Exhausted, "is at its quota", "limited: pods=1")
+		testenv.WantFault(t, create(t, nil, spec), fault.Exhausted, "is at its quota", "limited: pods=1")
 	})
 	testenv.Eventually(t, "the failed pods to go", func() bool { return len(n.pods(labelRole+"="+roleSandbox)) == 0 })
 }

@@ -22,7 +22,7 @@ func createFirst(t *testing.T, h *e2e.Home, flags ...string) string {
 	cmd := h.Command(append([]string{"create", "--name", "s"}, flags...)...)
 	cmd.Stderr = t.Output()
 	id, err := cmd.Output()
-	must(t, err)
+	testenv.Check(t, err)
 	return strings.TrimSpace(string(id))
 }
 
@@ -40,7 +40,7 @@ func TestTheChartsServer(t *testing.T) {
 	}
 	server.kubectl("rollout", "status", "statefulset/"+server.name, "--timeout=3m")
 	address, err := n.Forward(server.kubectl("get", "service", server.name, "--output=jsonpath={.spec.clusterIP}:{.spec.ports[0].port}"))
-	must(t, err)
+	testenv.Check(t, err)
 	h := e2e.New(t)
 	h.OK("remote", "add", "team", "http://"+address, "--token", operator("token", "create", "--user", "ada"))
 	h.Env = append(h.Env, "AIRLOCK_REMOTE=team", "TOKEN=s3cr3t-value")
@@ -57,7 +57,7 @@ func TestTheChartsServer(t *testing.T) {
 
 	t.Run("OnlyTheGatewayLeadsOut", func(t *testing.T) {
 		listener, err := n.Listen()
-		must(t, err)
+		testenv.Check(t, err)
 		mock := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			_, _ = io.WriteString(w, "hello")
 		})}}

@@ -10,6 +10,7 @@ import (
 	"github.com/airlock-run/airlock/internal/image/imagetest"
 	"github.com/airlock-run/airlock/internal/provider"
 	"github.com/airlock-run/airlock/internal/provider/providertest"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 var runTrue = providertest.Command("/bin/true")
@@ -33,9 +34,9 @@ func BenchmarkLifecycle(b *testing.B) {
 				timed("volume", func() { spec = f.Spec(b) })
 				timed("create", func() { f.Start(b, spec).Output(b, runTrue) })
 				timed("inspect", func() { f.WantState(b, spec.Name, provider.Running) })
-				timed("stop", func() { check(b, f.Stop(b.Context(), spec.Name)) })
+				timed("stop", func() { testenv.Check(b, f.Stop(b.Context(), spec.Name)) })
 				timed("connect", func() { f.Attach(b, spec).Output(b, runTrue) })
-				timed("remove", func() { check(b, f.Remove(b.Context(), spec.Name)) })
+				timed("remove", func() { testenv.Check(b, f.Remove(b.Context(), spec.Name)) })
 			}
 			for step, times := range samples {
 				slices.Sort(times)

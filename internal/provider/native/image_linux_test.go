@@ -40,10 +40,10 @@ func TestMounts(t *testing.T) {
 	f := newMachine(t).fixture(t, "")
 	home := t.TempDir()
 	dir, file, link := filepath.Join(home, ".tools", "v1"), filepath.Join(home, "single file"), filepath.Join(home, "current")
-	check(t, errors.Join(os.MkdirAll(dir, 0o700), os.Symlink(dir, link), os.WriteFile(filepath.Join(home, "beside"), nil, 0o644),
+	testenv.Check(t, errors.Join(os.MkdirAll(dir, 0o700), os.Symlink(dir, link), os.WriteFile(filepath.Join(home, "beside"), nil, 0o644),
 		os.WriteFile(filepath.Join(dir, "tool"), []byte("#!/bin/sh\necho ran\n"), 0o700), os.WriteFile(file, []byte("read\n"), 0o600)))
 	if os.Geteuid() == 0 {
-		check(t, errors.Join(os.Chown(file, 4321, 4321), os.Chown(home, 4321, 4321), os.Chmod(home, 0o700)))
+		testenv.Check(t, errors.Join(os.Chown(file, 4321, 4321), os.Chown(home, 4321, 4321), os.Chmod(home, 0o700)))
 	}
 	spec := f.Spec(t)
 	spec.Mounts = []string{dir + "/", file, link}
@@ -58,7 +58,7 @@ func TestMountsThatAreRefused(t *testing.T) {
 	m := newMachine(t)
 	f := m.fixture(t, "")
 	link := filepath.Join(t.TempDir(), "link")
-	check(t, os.Symlink(m.dir(), link))
+	testenv.Check(t, os.Symlink(m.dir(), link))
 	spec := f.Spec(t)
 	for path, kind := range map[string]fault.Kind{
 		m.home: fault.Denied, filepath.Dir(m.home): fault.Denied, filepath.Join(m.dir(), "volumes"): fault.Denied, link: fault.Denied,
@@ -86,9 +86,9 @@ func TestMountsBelowAMountAreReadOnly(t *testing.T) {
 	}
 	f, dir := newMachine(t).fixture(t, ""), t.TempDir()
 	below := filepath.Join(dir, "below")
-	check(t, errors.Join(os.Mkdir(below, 0o755), syscall.Mount("tmpfs", below, "tmpfs", 0, "mode=0777")))
-	defer func() { check(t, syscall.Unmount(below, syscall.MNT_DETACH)) }()
-	check(t, os.WriteFile(filepath.Join(below, "file"), []byte("shown"), 0o666))
+	testenv.Check(t, errors.Join(os.Mkdir(below, 0o755), syscall.Mount("tmpfs", below, "tmpfs", 0, "mode=0777")))
+	defer func() { testenv.Check(t, syscall.Unmount(below, syscall.MNT_DETACH)) }()
+	testenv.Check(t, os.WriteFile(filepath.Join(below, "file"), []byte("shown"), 0o666))
 	spec := f.Spec(t)
 	spec.Mounts = []string{dir}
 	s := f.Start(t, spec)
@@ -130,7 +130,7 @@ func TestBareImage(t *testing.T) {
 func TestHostileImage(t *testing.T) {
 	t.Parallel()
 	outside, shown := t.TempDir(), t.TempDir()
-	check(t, os.Chmod(outside, 0o777))
+	testenv.Check(t, os.Chmod(outside, 0o777))
 	links := []imagetest.Entry{imagetest.Symlink("testbed", "/proc/self/fd/6"), imagetest.Symlink("srv", "../../../.."+outside)}
 	for _, name := range []string{"workspace", "home", "tmp", "var", "dev", "proc", "sys", "etc", "run"} {
 		links = append(links, imagetest.Symlink(name, outside))
@@ -168,8 +168,8 @@ func TestCommitWithoutRoot(t *testing.T) {
 	spec.Commit = true
 	f.Start(t, spec).Want(t, `echo kept >/run/note`, "")
 	providertest.WantFault(t, "Commit while running", committer.Commit(t.Context(), spec.Name, layer, provider.Labels{}), fault.Conflict)
-	check(t, f.Stop(t.Context(), spec.Name))
-	check(t, committer.Commit(t.Context(), spec.Name, layer, provider.Labels{}))
+	testenv.Check(t, f.Stop(t.Context(), spec.Name))
+	testenv.Check(t, committer.Commit(t.Context(), spec.Name, layer, provider.Labels{}))
 	spec.Commit, spec.Layer = false, layer
 	f.Start(t, spec).Want(t, `cat /run/note`, "kept")
 }
@@ -183,13 +183,13 @@ func buildPackage(t *testing.T) *os.File {
 		"usr/bin/airlock-greeter": "#!/bin/sh\ncat /etc/greeting\n",
 	} {
 		path := filepath.Join(dir, name)
-		check(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o755)))
+		testenv.Check(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o755)))
 	}
 	if output, err := exec.Command(testenv.Program(t, "dpkg-deb"), "--root-owner-group", "-Zgzip", "--build", dir, deb).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	file, err := os.Open(deb)
-	check(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(func() { _ = file.Close() })
 	return file
 }
@@ -200,15 +200,15 @@ func TestRootInstallsAPackage(t *testing.T) {
 		spec, layer := f.Spec(t), f.Name()
 		spec.Root, spec.Commit = true, true
 		setup := f.Start(t, spec)
-		check(t, setup.WriteFile(t.Context(), "/tmp/greeter.deb", 0o644, buildPackage(t)))
+		testenv.Check(t, setup.WriteFile(t.Context(), "/tmp/greeter.deb", 0o644, buildPackage(t)))
 		setup.Output(t, providertest.AsRoot(`if command -v apt-get; then apt-get install -y /tmp/greeter.deb; else dpkg -i /tmp/greeter.deb; fi`))
 		if f.Image.Host {
 			if private := setup.Output(t, providertest.AsRoot(`find /var/lib/dpkg /usr/sbin /usr/local/bin ! -perm -o=r ! -name 'lock*' ! -name Lock`)); private != "" {
 				t.Errorf("root sees the host's private files:\n%s", private)
 			}
 		}
-		check(t, f.Stop(t.Context(), spec.Name))
-		check(t, f.Provider.(provider.Committer).Commit(t.Context(), spec.Name, layer, provider.Labels{}))
+		testenv.Check(t, f.Stop(t.Context(), spec.Name))
+		testenv.Check(t, f.Provider.(provider.Committer).Commit(t.Context(), spec.Name, layer, provider.Labels{}))
 		spec.Root, spec.Commit, spec.Layer = false, false, layer
 		f.Start(t, spec).Want(t, `airlock-greeter; dpkg-query -W airlock-greeter; id -u`, "hello\nairlock-greeter\t1\n1000")
 		if exists("/usr/bin/airlock-greeter") {

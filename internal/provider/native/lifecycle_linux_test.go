@@ -31,9 +31,9 @@ func (m machine) recordPath(name string) string {
 func (m machine) record(t testing.TB, name string) (r runRecord) {
 	t.Helper()
 	content, err := os.ReadFile(m.recordPath(name))
-	check(t, err)
+	testenv.Check(t, err)
 	for line := range bytes.Lines(content) {
-		check(t, json.Unmarshal(line, &r))
+		testenv.Check(t, json.Unmarshal(line, &r))
 	}
 	return r
 }
@@ -69,10 +69,10 @@ func TestSandboxOutlivesAKilledServer(t *testing.T) {
 	}
 	if role := os.Getenv(childVariable); strings.HasPrefix(role, "{") {
 		var j job
-		check(t, json.Unmarshal([]byte(role), &j))
+		testenv.Check(t, json.Unmarshal([]byte(role), &j))
 		f := providertest.Fixture{Provider: machine{home: j.Home}.open(t, j.Installation)}
 		f.Start(t, j.Spec).Want(t, `(while test ! -e go; do sleep 0.02; done; touch survived) &`, "")
-		check(t, syscall.Kill(os.Getpid(), syscall.SIGKILL))
+		testenv.Check(t, syscall.Kill(os.Getpid(), syscall.SIGKILL))
 	}
 	m := newMachine(t)
 	f := m.fixture(t, "")
@@ -85,7 +85,7 @@ func TestSandboxOutlivesAKilledServer(t *testing.T) {
 	}
 	f.WantState(t, spec.Name, provider.Running)
 	f.Attach(t, spec).Want(t, `test ! -e /proc/self/fd/9; touch go; while test ! -e survived; do sleep 0.02; done`, "")
-	check(t, f.Stop(t.Context(), spec.Name))
+	testenv.Check(t, f.Stop(t.Context(), spec.Name))
 	f.WantState(t, spec.Name, provider.Stopped)
 }
 
@@ -96,7 +96,7 @@ func TestReusedPidIsLeftAlone(t *testing.T) {
 	spec := f.Spec(t)
 	f.Start(t, spec)
 	guest := m.record(t, spec.Name).Pid
-	check(t, syscall.Kill(guest, syscall.SIGKILL))
+	testenv.Check(t, syscall.Kill(guest, syscall.SIGKILL))
 	testenv.Eventually(t, "the guest to be reaped", func() bool { return !exists(fmt.Sprint("/proc/", guest)) })
 	if status, err := f.Inspect(t.Context(), spec.Name); err != nil || status.State != provider.Stopped || status.Reason == "" {
 		t.Errorf("Inspect = %+v, %v; want it stopped, with a reason", status, err)
@@ -104,16 +104,16 @@ func TestReusedPidIsLeftAlone(t *testing.T) {
 
 	stranger := exec.CommandContext(t.Context(), "cat")
 	input, err := stranger.StdinPipe()
-	check(t, err)
-	check(t, stranger.Start())
+	testenv.Check(t, err)
+	testenv.Check(t, stranger.Start())
 	record, err := os.ReadFile(m.recordPath(spec.Name))
-	check(t, err)
-	check(t, os.WriteFile(m.recordPath(spec.Name), fmt.Appendf(record, `{"pid":%d,"started":"1"}`, stranger.Process.Pid), 0o600))
+	testenv.Check(t, err)
+	testenv.Check(t, os.WriteFile(m.recordPath(spec.Name), fmt.Appendf(record, `{"pid":%d,"started":"1"}`, stranger.Process.Pid), 0o600))
 	f.Reopen(t)
 	f.WantState(t, spec.Name, provider.Stopped)
 	f.Attach(t, spec).Want(t, `echo ok`, "ok")
-	check(t, input.Close())
-	check(t, stranger.Wait())
+	testenv.Check(t, input.Close())
+	testenv.Check(t, stranger.Wait())
 }
 
 func TestSpare(t *testing.T) {
@@ -139,7 +139,7 @@ func TestSpare(t *testing.T) {
 		return sandbox, spare
 	}
 	_, killed := startThenSpare()
-	check(t, syscall.Kill(killed.Pid, syscall.SIGKILL))
+	testenv.Check(t, syscall.Kill(killed.Pid, syscall.SIGKILL))
 	testenv.Eventually(t, "the spare to die", func() bool { return !exists(fmt.Sprint("/proc/", killed.Pid)) })
 	_, expired := startThenSpare()
 	testenv.Eventually(t, "the spare to expire", func() bool { return !exists(fmt.Sprint("/proc/", expired.Pid)) })
@@ -155,7 +155,7 @@ func TestSpare(t *testing.T) {
 		t.Errorf("the next provider listed %+v, %v", resources, err)
 	}
 	f.Attach(t, spec).Want(t, `echo ok`, "ok")
-	check(t, f.Remove(t.Context(), spec.Name))
+	testenv.Check(t, f.Remove(t.Context(), spec.Name))
 	for _, r := range []runRecord{killed, expired, sandbox, spare} {
 		wantGone(t, r)
 	}
@@ -182,8 +182,8 @@ func TestNothingIsLeft(t *testing.T) {
 		cd $top; mkdir -p closed/in $(printf 'deep/%.0s' $(seq 500)); touch closed/in/f; ln -s /usr closed/link; chmod 0 closed/in closed
 	done; chmod 0 /workspace`, "")
 	r := m.record(t, spec.Name)
-	check(t, f.Remove(t.Context(), spec.Name))
-	check(t, f.RemoveVolume(t.Context(), spec.Volume))
+	testenv.Check(t, f.Remove(t.Context(), spec.Name))
+	testenv.Check(t, f.RemoveVolume(t.Context(), spec.Volume))
 
 	wantGone(t, r)
 	if mounts, _ := os.ReadFile("/proc/self/mountinfo"); bytes.Contains(mounts, []byte(spec.Name)) {
@@ -206,27 +206,27 @@ func TestHalfCreatedThingsAreFound(t *testing.T) {
 	m.cold = true // so that the cgroups have the sandbox's name
 	f := m.fixture(t, "")
 	bare, volume, unrecorded := f.Name(), f.Name(), f.Spec(t)
-	check(t, os.Mkdir(filepath.Join(m.dir(), "sandboxes", bare), 0o700))
-	check(t, os.Mkdir(filepath.Join(m.dir(), "volumes", volume), 0o700))
+	testenv.Check(t, os.Mkdir(filepath.Join(m.dir(), "sandboxes", bare), 0o700))
+	testenv.Check(t, os.Mkdir(filepath.Join(m.dir(), "volumes", volume), 0o700))
 	f.Start(t, unrecorded)
 	r := m.record(t, unrecorded.Name)
 	if len(r.Group.Dirs) == 0 {
 		testenv.Missing(t, "cgroups")
 	}
-	check(t, os.Rename(filepath.Join(m.dir(), "sandboxes", unrecorded.Name), filepath.Join(m.dir(), "trash", "of-a-crashed-server")))
+	testenv.Check(t, os.Rename(filepath.Join(m.dir(), "sandboxes", unrecorded.Name), filepath.Join(m.dir(), "trash", "of-a-crashed-server")))
 	f.Reopen(t)
 
 	for _, name := range []string{bare, unrecorded.Name} {
 		if _, ok := f.Listed(t, provider.KindSandbox, name); !ok {
 			t.Errorf("%s is not listed", name)
 		}
-		check(t, f.Remove(t.Context(), name))
+		testenv.Check(t, f.Remove(t.Context(), name))
 		if _, ok := f.Listed(t, provider.KindSandbox, name); ok {
 			t.Errorf("%s is still listed", name)
 		}
 	}
 	_, err := syscall.Wait4(r.Pid, nil, 0, nil)
-	check(t, err)
+	testenv.Check(t, err)
 	if listed, _ := f.Listed(t, provider.KindVolume, volume); listed.Labels.Created.IsZero() {
 		t.Errorf("a half-created volume is listed as %+v", listed)
 	}

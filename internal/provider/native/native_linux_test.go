@@ -33,10 +33,10 @@ func newMachine(t testing.TB) machine {
 	t.Helper()
 	// Closed to other users, and longer than a socket's path may be.
 	m := machine{home: filepath.Join(t.TempDir(), strings.Repeat("long, path:", 12))}
-	check(t, os.Mkdir(m.home, 0o700))
+	testenv.Check(t, os.Mkdir(m.home, 0o700))
 	var err error
 	m.images, err = image.Open(image.Options{Dir: filepath.Join(m.home, "images"), IDs: native.ImageIDs()})
-	check(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(m.images.Close)
 	return m
 }
@@ -46,20 +46,13 @@ func (m machine) dir() string { return filepath.Join(m.home, "native") }
 func (m machine) open(t testing.TB, installation string) provider.Provider {
 	t.Helper()
 	p, err := native.New(native.Options{Dir: m.dir(), Installation: installation, Guest: testenv.Guest(t), Images: m.images, Private: []string{m.home}, Spare: !m.cold})
-	check(t, err)
+	testenv.Check(t, err)
 	return p
 }
 
 func (m machine) fixture(t testing.TB, ref string) *providertest.Fixture {
 	t.Helper()
 	return providertest.NewFixture(t, m.open, providertest.Options{Image: ref})
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func TestConformanceOnHost(t *testing.T) {
@@ -97,14 +90,14 @@ func TestAsOrdinaryUserWithCgroups(t *testing.T) {
 	if group.Unified || group.Dirs["memory"] == "" {
 		testenv.Missing(t, "cgroup v1")
 	}
-	defer func() { check(t, group.Remove(context.Background())) }()
+	defer func() { testenv.Check(t, group.Remove(context.Background())) }()
 	for _, dir := range group.Dirs {
-		check(t, errors.Join(os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o777), os.Chmod(filepath.Join(dir, "tasks"), 0o666)))
+		testenv.Check(t, errors.Join(os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o777), os.Chmod(filepath.Join(dir, "tasks"), 0o666)))
 	}
 	var output bytes.Buffer
 	cmd := child(t, "delegated")
 	cmd.Stdout, cmd.Stderr = &output, &output
-	check(t, group.Start(cmd.SysProcAttr, cmd.Start))
+	testenv.Check(t, group.Start(cmd.SysProcAttr, cmd.Start))
 	if err := cmd.Wait(); err != nil {
 		t.Fatalf("%v\n%s", err, &output)
 	}
@@ -147,7 +140,7 @@ func child(t *testing.T, role string) *exec.Cmd {
 func TestInScope(t *testing.T) {
 	t.Parallel()
 	self, err := os.Executable()
-	check(t, err)
+	testenv.Check(t, err)
 	argv := cgroup.InScope(t.Context(), []string{self, "-test.run", "^TestControlsAreTruthful$"})
 	role := "delegated"
 	if _, unified := os.Stat("/sys/fs/cgroup/cgroup.controllers"); argv[0] == self || unified != nil {

@@ -32,9 +32,9 @@ func (f *Fixture) testCommands(t *testing.T, s *Sandbox) {
 	})
 	t.Run("WhileAnotherHangs", func(t *testing.T) {
 		hung, err := s.Start(t.Context(), Command("sleep", "7011"))
-		must(t, err)
+		testenv.Check(t, err)
 		s.Want(t, `echo ok`, "ok")
-		must(t, s.Cancel(t.Context(), hung.ID))
+		testenv.Check(t, s.Cancel(t.Context(), hung.ID))
 	})
 	t.Run("ExitCodes", func(t *testing.T) {
 		s.Want(t, `echo text >/tmp/plain`, "")
@@ -114,7 +114,7 @@ func testBytes(t *testing.T, s *Sandbox) {
 		input := make([]byte, 3<<20)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(input)
 		result, err := s.Exec(t.Context(), api.ExecRequest{Command: Command("cat"), Input: input, MaxOutput: 4 << 20})
-		must(t, err)
+		testenv.Check(t, err)
 		if !bytes.Equal(result.Stdout.Head, input) {
 			t.Errorf("%d bytes went in and %d others came out", len(input), len(result.Stdout.Head))
 		}
@@ -139,12 +139,12 @@ func testBytes(t *testing.T, s *Sandbox) {
 
 	t.Run("LiveReaderGetsEverything", func(t *testing.T) {
 		output, err := s.Run(t.Context(), long)
-		must(t, err)
+		testenv.Check(t, err)
 		defer output.Close()
 		hash := sha256.New()
 		for frame := (api.Frame{}); frame.Type != api.FrameExit; {
 			frame, err = output.Next()
-			must(t, err)
+			testenv.Check(t, err)
 			if frame.Type == api.FrameStdout {
 				hash.Write(frame.Payload)
 			}

@@ -49,10 +49,10 @@ func (f *Fixture) testMissing(t *testing.T) {
 	_, err = f.Inspect(ctx, spec.Name)
 	WantFault(t, "Inspect", err, fault.NotFound)
 	WantFault(t, "Stop", f.Stop(ctx, spec.Name), fault.NotFound)
-	must(t, f.Remove(ctx, spec.Name))
+	testenv.Check(t, f.Remove(ctx, spec.Name))
 
 	spec.Volume = f.Name()
-	must(t, f.RemoveVolume(ctx, spec.Volume))
+	testenv.Check(t, f.RemoveVolume(ctx, spec.Volume))
 	_, err = f.Create(ctx, spec)
 	WantFault(t, "Create without its volume", err, fault.NotFound)
 	if _, made := f.Listed(t, provider.KindVolume, spec.Volume); made {
@@ -68,7 +68,7 @@ func (f *Fixture) testLifecycle(t *testing.T) {
 	s := f.Start(t, spec)
 	s.Want(t, `pwd; ls -A /workspace; echo w >kept; echo h >~/kept`, "/workspace")
 	sleeper, err := s.Start(ctx, Command("sleep", "7001"))
-	must(t, err)
+	testenv.Check(t, err)
 
 	// Listing, and only one's own.
 	listed, _ := f.Listed(t, provider.KindSandbox, spec.Name)
@@ -82,14 +82,14 @@ func (f *Fixture) testLifecycle(t *testing.T) {
 	if resources, err := stranger.List(ctx); err != nil || len(resources) > 0 {
 		t.Errorf("another installation lists %+v, %v", resources, err)
 	}
-	must(t, stranger.Close())
+	testenv.Check(t, stranger.Close())
 
 	// A new provider adopts it, with its commands running.
-	must(t, s.Close())
+	testenv.Check(t, s.Close())
 	f.Reopen(t)
 	f.WantState(t, spec.Name, provider.Running)
 	raw, err := f.Connect(ctx, spec)
-	must(t, err)
+	testenv.Check(t, err)
 	if _, err := link.Connect(ctx, raw, "another token", nil); err == nil {
 		t.Error("the guest admitted a server with the wrong token")
 	}
@@ -100,7 +100,7 @@ func (f *Fixture) testLifecycle(t *testing.T) {
 
 	// Stopping ends processes and keeps files.
 	for range 2 {
-		must(t, f.Stop(ctx, spec.Name))
+		testenv.Check(t, f.Stop(ctx, spec.Name))
 		f.WantState(t, spec.Name, provider.Stopped)
 	}
 	waitClosed(t, s)
@@ -117,7 +117,7 @@ func (f *Fixture) testLifecycle(t *testing.T) {
 
 	// Removal can be repeated, and takes the volume only when asked.
 	for range 2 {
-		must(t, f.Remove(ctx, spec.Name))
+		testenv.Check(t, f.Remove(ctx, spec.Name))
 	}
 	waitClosed(t, s)
 	_, err = f.Inspect(ctx, spec.Name)
@@ -126,7 +126,7 @@ func (f *Fixture) testLifecycle(t *testing.T) {
 		t.Error("Remove took the volume")
 	}
 	for range 2 {
-		must(t, f.RemoveVolume(ctx, spec.Volume))
+		testenv.Check(t, f.RemoveVolume(ctx, spec.Volume))
 	}
 	testenv.Eventually(t, "the sandbox and volume to leave the list", func() bool {
 		_, sandbox := f.Listed(t, provider.KindSandbox, spec.Name)
@@ -159,11 +159,11 @@ func (f *Fixture) testNextSandbox(t *testing.T) {
 		t.Error("a process outlived the replacement of its sandbox")
 	}
 
-	must(t, f.Remove(t.Context(), spec.Name))
+	testenv.Check(t, f.Remove(t.Context(), spec.Name))
 	spec.Name = f.Name()
 	f.Start(t, spec).Want(t, carried, "w\nh")
-	must(t, f.Remove(t.Context(), spec.Name))
-	must(t, f.RemoveVolume(t.Context(), spec.Volume))
+	testenv.Check(t, f.Remove(t.Context(), spec.Name))
+	testenv.Check(t, f.RemoveVolume(t.Context(), spec.Volume))
 }
 
 func (f *Fixture) testCancelledCreate(t *testing.T) {
@@ -174,7 +174,7 @@ func (f *Fixture) testCancelledCreate(t *testing.T) {
 		cancel()
 		if err == nil {
 			_ = raw.Close()
-			must(t, f.Remove(t.Context(), spec.Name))
+			testenv.Check(t, f.Remove(t.Context(), spec.Name))
 		}
 		testenv.Eventually(t, "a cancelled Create to leave nothing", func() bool {
 			_, left := f.Listed(t, provider.KindSandbox, spec.Name)
@@ -187,23 +187,23 @@ func (f *Fixture) testFreeze(t *testing.T) {
 	ctx, spec, freezer := t.Context(), f.Spec(t), f.Provider.(provider.Freezer)
 	s := f.Start(t, spec)
 	s.Want(t, `sleep 7003 &`, "")
-	must(t, freezer.Freeze(ctx, spec.Name))
+	testenv.Check(t, freezer.Freeze(ctx, spec.Name))
 	f.WantState(t, spec.Name, provider.Frozen)
 	brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 	defer cancel()
 	if _, err := s.Processes(brief); err == nil {
 		t.Error("a frozen guest answered")
 	}
-	must(t, freezer.Thaw(ctx, spec.Name))
+	testenv.Check(t, freezer.Thaw(ctx, spec.Name))
 	f.WantState(t, spec.Name, provider.Running)
 	testenv.Eventually(t, "the daemon to be there after Thaw", func() bool { return s.count(t, "7003") == 1 })
 
-	must(t, freezer.Freeze(ctx, spec.Name))
-	must(t, f.Stop(ctx, spec.Name))
+	testenv.Check(t, freezer.Freeze(ctx, spec.Name))
+	testenv.Check(t, f.Stop(ctx, spec.Name))
 	f.WantState(t, spec.Name, provider.Stopped)
 	f.Attach(t, spec).Want(t, `echo ok`, "ok")
-	must(t, freezer.Freeze(ctx, spec.Name))
-	must(t, f.Remove(ctx, spec.Name))
+	testenv.Check(t, freezer.Freeze(ctx, spec.Name))
+	testenv.Check(t, f.Remove(ctx, spec.Name))
 	WantFault(t, "Freeze after Remove", freezer.Freeze(ctx, spec.Name), fault.NotFound)
 }
 
@@ -225,11 +225,11 @@ func (f *Fixture) testRootLayer(t *testing.T) {
 		t.Errorf("root has the capabilities %#x, beyond %#x", got, fileCapabilities)
 	}
 	const installed = `added; cat /etc/added; test ! -e /bin/tac; test ! -e /usr/bin/tac`
-	must(t, f.Stop(ctx, spec.Name))
+	testenv.Check(t, f.Stop(ctx, spec.Name))
 	f.Attach(t, spec).Want(t, installed, "installed\nsetting")
-	must(t, f.Stop(ctx, spec.Name))
-	must(t, committer.Commit(ctx, spec.Name, layer, provider.Labels{Created: spec.Labels.Created}))
-	must(t, f.Remove(ctx, spec.Name))
+	testenv.Check(t, f.Stop(ctx, spec.Name))
+	testenv.Check(t, committer.Commit(ctx, spec.Name, layer, provider.Labels{Created: spec.Labels.Created}))
+	testenv.Check(t, f.Remove(ctx, spec.Name))
 	if _, ok := f.Listed(t, provider.KindLayer, layer); !ok {
 		t.Error("the layer is not listed")
 	}
@@ -237,9 +237,9 @@ func (f *Fixture) testRootLayer(t *testing.T) {
 	next := f.Spec(t)
 	next.Layer = layer
 	f.Start(t, next).Want(t, installed+`; test ! -e /tmp/left; test ! -e kept; id -u`, "installed\nsetting\n1000")
-	must(t, f.Remove(ctx, next.Name))
+	testenv.Check(t, f.Remove(ctx, next.Name))
 	for range 2 {
-		must(t, committer.RemoveLayer(ctx, layer))
+		testenv.Check(t, committer.RemoveLayer(ctx, layer))
 	}
 	_, err := f.Create(ctx, next)
 	WantFault(t, "Create without its layer", err, fault.NotFound)

@@ -17,6 +17,7 @@ import (
 	"github.com/airlock-run/airlock/internal/guest/link"
 	"github.com/airlock-run/airlock/internal/guest/wire"
 	"github.com/airlock-run/airlock/internal/provider"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 const (
@@ -50,16 +51,16 @@ func NewFixture(t testing.TB, open Open, options Options) *Fixture {
 	})
 	var err error
 	f.Offers, err = f.Capabilities(t.Context())
-	must(t, err)
+	testenv.Check(t, err)
 	f.Image, err = f.ResolveImage(t.Context(), cmp.Or(options.Image, f.Offers.DefaultImage), nil)
-	must(t, err)
+	testenv.Check(t, err)
 	return f
 }
 
 // Reopen replaces the provider with a new one, as a restart of the server does.
 func (f *Fixture) Reopen(t testing.TB) {
 	t.Helper()
-	must(t, f.Close())
+	testenv.Check(t, f.Close())
 	f.Provider = f.open(t, f.Installation)
 }
 
@@ -106,7 +107,7 @@ func (f *Fixture) Spec(t testing.TB) provider.Spec {
 		Limits:   api.Limits{CPUs: 2, Memory: 1 << 30, Pids: 1024, Disk: 1 << 30},
 		Verifier: wire.Verifier(token),
 	}
-	must(t, f.CreateVolume(t.Context(), provider.VolumeSpec{Name: spec.Volume, Labels: provider.Labels{Created: created}, Size: spec.Limits.Disk}))
+	testenv.Check(t, f.CreateVolume(t.Context(), provider.VolumeSpec{Name: spec.Volume, Labels: provider.Labels{Created: created}, Size: spec.Limits.Disk}))
 	return spec
 }
 
@@ -122,7 +123,7 @@ func (f *Fixture) Control(name api.ControlName) api.ControlState {
 func (f *Fixture) Listed(t testing.TB, kind provider.Kind, name string) (provider.Resource, bool) {
 	t.Helper()
 	resources, err := f.List(t.Context())
-	must(t, err)
+	testenv.Check(t, err)
 	if i := slices.IndexFunc(resources, func(r provider.Resource) bool { return r.Kind == kind && r.Name == name }); i >= 0 {
 		return resources[i], true
 	}
@@ -162,14 +163,14 @@ func (f *Fixture) greet(t testing.TB, spec provider.Spec, open func(context.Cont
 	ctx, cancel := context.WithCancel(t.Context())
 	raw, err := open(ctx, spec)
 	cancel()
-	must(t, err)
+	testenv.Check(t, err)
 	guest, err := link.Connect(t.Context(), raw, token, nil)
-	must(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(func() { _ = guest.Close() })
 	info, err := guest.Configure(t.Context(), wire.Settings{
 		Workdir: spec.Workdir, Limits: spec.Limits, MonitorDisk: f.Control(api.ControlDisk) == api.Monitored, Grace: 10 * time.Minute,
 	})
-	must(t, err)
+	testenv.Check(t, err)
 	return &Sandbox{Guest: guest, Spec: spec, Info: info}
 }
 
@@ -187,7 +188,7 @@ func Shell(script string) api.Command { return Command("sh", "-ec", script) }
 func (s *Sandbox) Do(t testing.TB, command api.Command) api.ExecResult {
 	t.Helper()
 	result, err := s.Exec(t.Context(), api.ExecRequest{Command: command})
-	must(t, err)
+	testenv.Check(t, err)
 	return result
 }
 
@@ -223,13 +224,6 @@ func (s *Sandbox) count(t testing.TB, marker string) int {
 	t.Helper()
 	all := s.Output(t, Shell("cat /proc/[0-9]*/cmdline 2>/dev/null || true"))
 	return strings.Count(all, "\x00"+marker+"\x00")
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(fault.Describe(err))
-	}
 }
 
 // WantFault checks the kind of an error.

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 func statusMask(t *testing.T, status, field string) uint64 {
@@ -18,7 +20,7 @@ func statusMask(t *testing.T, status, field string) uint64 {
 		t.Fatalf("no %s in\n%s", field, status)
 	}
 	mask, err := strconv.ParseUint(match[1], 16, 64)
-	must(t, err)
+	testenv.Check(t, err)
 	return mask
 }
 
@@ -63,7 +65,7 @@ func (f *Fixture) testIsolation(t *testing.T, s *Sandbox) {
 
 	t.Run("NothingOfTheServer", func(t *testing.T) {
 		file := filepath.Join(t.TempDir(), "private")
-		must(t, os.WriteFile(file, nil, 0o644))
+		testenv.Check(t, os.WriteFile(file, nil, 0o644))
 		s.Want(t, fmt.Sprintf(`test ! -e '%s'`, file), "")
 		if strings.Contains(s.Output(t, Shell(`cat /proc/[0-9]*/cmdline 2>/dev/null || true`)), os.Args[0]) {
 			t.Error("the sandbox sees the server's process")
@@ -72,7 +74,7 @@ func (f *Fixture) testIsolation(t *testing.T, s *Sandbox) {
 
 	t.Run("ServersLoopbackIsUnreachable", func(t *testing.T) {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		must(t, err)
+		testenv.Check(t, err)
 		defer listener.Close()
 		port := listener.Addr().(*net.TCPAddr).Port
 		if conn, err := s.Dial(t.Context(), uint16(port)); err == nil {
@@ -88,19 +90,19 @@ func (f *Fixture) testIsolation(t *testing.T, s *Sandbox) {
 		if s.count(t, "7004") != 0 {
 			t.Error("the sandbox sees a neighbour's process")
 		}
-		must(t, f.Remove(t.Context(), neighbour.Spec.Name))
+		testenv.Check(t, f.Remove(t.Context(), neighbour.Spec.Name))
 	})
 
 	if f.Offers.HostMounts {
 		t.Run("MountsAreReadOnly", func(t *testing.T) {
 			spec, dir := f.Spec(t), t.TempDir()
-			must(t, os.Chmod(dir, 0o777))
-			must(t, os.WriteFile(filepath.Join(dir, "file"), []byte("shown"), 0o644))
+			testenv.Check(t, os.Chmod(dir, 0o777))
+			testenv.Check(t, os.WriteFile(filepath.Join(dir, "file"), []byte("shown"), 0o644))
 			spec.Mounts = []string{dir}
 			mounted := f.Start(t, spec)
 			mounted.Want(t, fmt.Sprintf(`cat '%s/file'`, dir), "shown")
 			mounted.Refuses(t, fmt.Sprintf(`touch '%s/new'`, dir))
-			must(t, f.Remove(t.Context(), spec.Name))
+			testenv.Check(t, f.Remove(t.Context(), spec.Name))
 		})
 	}
 }

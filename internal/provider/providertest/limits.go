@@ -19,7 +19,7 @@ func (f *Fixture) testLimits(t *testing.T) {
 		if result := s.Do(t, Shell(script)); result.Exit.Reason != reason || !strings.Contains(result.Exit.Message, message) {
 			t.Errorf("%s\nended with %+v, want %s naming %q\n%s", script, result.Exit, reason, message, result.Stderr.Head)
 		}
-		must(t, s.KillAll(t.Context()))
+		testenv.Check(t, s.KillAll(t.Context()))
 		s.Want(t, `echo next`, "next")
 	}
 
@@ -33,7 +33,7 @@ func (f *Fixture) testLimits(t *testing.T) {
 	if f.Control(api.ControlPids) == api.Enforced {
 		t.Run("Pids", func(t *testing.T) {
 			s.Want(t, `for i in $(seq 60); do sleep 7030 & done`, "")
-			must(t, s.KillAll(t.Context()))
+			testenv.Check(t, s.KillAll(t.Context()))
 			wantEnd(t, `for i in $(seq 200); do sleep 7030 & done`, api.PidLimit, "64")
 		})
 	}
