@@ -36,12 +36,12 @@ func TestRevokingAUserEndsOnlyTheirCallsAndLasts(t *testing.T) {
 	dir := t.TempDir()
 	db := openStore(t, dir)
 	tokens := testenv.Must(LoadTokens(t.Context(), db))
-	first := testenv.Must(tokens.Issue(t.Context(), api.TokenRequest{User: "Ada"}))
-	second := testenv.Must(tokens.Issue(t.Context(), api.TokenRequest{User: " ada"}))
-	other := testenv.Must(tokens.Issue(t.Context(), api.TokenRequest{User: "bob"}))
+	first := testenv.Must(tokens.Issue(t.Context(), api.TokenRequest{User: "Member"}))
+	second := testenv.Must(tokens.Issue(t.Context(), api.TokenRequest{User: " member"}))
+	other := testenv.Must(tokens.Issue(t.Context(), api.TokenRequest{User: "outsider"}))
 	ofFirst, ofOther := testenv.Must(admit(t, tokens, first.Secret)), testenv.Must(admit(t, tokens, other.Secret))
 
-	if revoked := testenv.Must(tokens.RevokeUser(t.Context(), "ADA")); len(revoked) != 2 {
+	if revoked := testenv.Must(tokens.RevokeUser(t.Context(), "MEMBER")); len(revoked) != 2 {
 		t.Errorf("revoked %v, want both of the user's tokens", revoked)
 	}
 	<-ofFirst.Done()
@@ -64,7 +64,7 @@ func TestRevokingAUserEndsOnlyTheirCallsAndLasts(t *testing.T) {
 
 func TestExpiryEndsAnOpenCall(t *testing.T) {
 	tokens := testenv.Must(LoadTokens(t.Context(), openStore(t, t.TempDir())))
-	issued := testenv.Must(tokens.Issue(t.Context(), api.TokenRequest{User: "ada", TTL: api.Duration(300 * time.Millisecond)}))
+	issued := testenv.Must(tokens.Issue(t.Context(), api.TokenRequest{User: "member", TTL: api.Duration(300 * time.Millisecond)}))
 	ctx, err := admit(t, tokens, issued.Secret)
 	if err == nil { // on a slow disk it has expired already
 		<-ctx.Done()
@@ -91,7 +91,7 @@ func TestAuditPagesFiltersAndForgetsTheOldest(t *testing.T) {
 	db := openStore(t, t.TempDir())
 	audit := NewAudit(db, slog.Default())
 	for i := range 10 {
-		audit.Record(api.AuditEntry{User: []string{"ada", "bob"}[i%2], Detail: strconv.Itoa(i)})
+		audit.Record(api.AuditEntry{User: []string{"member", "outsider"}[i%2], Detail: strconv.Itoa(i)})
 	}
 	details := func(query api.AuditQuery) (joined string) {
 		for _, entry := range testenv.Must(audit.Read(t.Context(), query)) {
@@ -99,7 +99,7 @@ func TestAuditPagesFiltersAndForgetsTheOldest(t *testing.T) {
 		}
 		return joined
 	}
-	if got := details(api.AuditQuery{User: "Bob", Before: 9, Limit: 3}); got != "753" {
+	if got := details(api.AuditQuery{User: "Outsider", Before: 9, Limit: 3}); got != "753" {
 		t.Errorf("a page of one user's entries is %q", got)
 	}
 	if err := db.Write(t.Context(), func(tx *store.Tx) error { return tx.AddAudit(nil, 4) }); err != nil {

@@ -169,20 +169,20 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	server := h.Serve()
-	owner, other, admin, revoked := server.Token("ada"), server.Token("bob"), server.Token("ops", "--admin"), server.Token("ada", "--admin")
+	owner, other, admin, revoked := server.Token("member"), server.Token("outsider"), server.Token("ops", "--admin"), server.Token("member", "--admin")
 	tokens := must(server.Client(admin).Tokens(t.Context()))
 	must(server.Client(admin).RevokeToken(t.Context(), tokens[len(tokens)-1].ID))
 
-	ada := server.Remote(owner)
-	session := ada.OK("create", "--empty", "--name", "private-name")
-	process := ada.OK("exec", session, "--detach", "--", "sleep", "600")
+	member := server.Remote(owner)
+	session := member.OK("create", "--empty", "--name", "private-name")
+	process := member.OK("exec", session, "--detach", "--", "sleep", "600")
 
 	for pattern, meant := range everyRoute {
 		if strings.Contains(pattern, "{session}") != (meant == ownerOnly) {
 			t.Errorf("%s: only, and all, routes that name a session are ownerOnly", pattern)
 		}
 		for _, ref := range []string{session, "private-name"} {
-			filled := strings.NewReplacer("{session}", ref, "{process}", process, "{port}", "80", "{token}", tokens[0].ID, "{user}", "ada").Replace(pattern)
+			filled := strings.NewReplacer("{session}", ref, "{process}", process, "{port}", "80", "{token}", tokens[0].ID, "{user}", "member").Replace(pattern)
 			try := func(who, token string, want int) {
 				// A body that no route accepts keeps those that do admit the caller from acting.
 				got := ask(server, token, filled, "?")
@@ -210,7 +210,7 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 			}
 		}
 	}
-	if after := e2e.JSON[api.Session](ada, "status", session); after.State != api.StateRunning || after.Pinned {
+	if after := e2e.JSON[api.Session](member, "status", session); after.State != api.StateRunning || after.Pinned {
 		t.Errorf("the refused calls changed the session: %+v", after)
 	}
 }

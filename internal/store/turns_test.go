@@ -17,7 +17,7 @@ func TestOneWorkerClaimsATurnAndFencesOffTheLast(t *testing.T) {
 	defer s.Close()
 	write := func(apply func(*Tx) error) error { return s.Write(t.Context(), apply) }
 	later := time.Now().Add(time.Minute)
-	first := Turn{ID: "t", Owner: "ada", Lease: 1, LeaseUntil: time.Now(), Record: []byte("{}")}
+	first := Turn{ID: "t", Owner: "member", Lease: 1, LeaseUntil: time.Now(), Record: []byte("{}")}
 	if err := write(func(tx *Tx) error { return tx.AddTurn(first, time.Now()) }); err != nil {
 		t.Fatal(err)
 	}

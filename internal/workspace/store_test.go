@@ -26,7 +26,7 @@ import (
 func open(t testing.TB, dir string) (*Store, *Library) {
 	store := testenv.Must(Open(dir))
 	t.Cleanup(func() { testenv.Check(t, store.Close()) })
-	return store, testenv.Must(store.Owner("ann"))
+	return store, testenv.Must(store.Owner("member"))
 }
 
 // upload sends a directory as a client does, and returns the id and how many bytes that took.
@@ -105,10 +105,10 @@ func TestAnEditCostsItsOwnSize(t *testing.T) {
 }
 
 func TestOwnersShareNothing(t *testing.T) {
-	s, ann := open(t, t.TempDir())
-	id, bob := store(t, ann, map[string]string{"a": "private"}), testenv.Must(s.Owner("bob"))
-	_, noTree := bob.Manifest(id)
-	_, noContent := bob.Open(tree.Sum([]byte("private")))
+	s, member := open(t, t.TempDir())
+	id, outsider := store(t, member, map[string]string{"a": "private"}), testenv.Must(s.Owner("outsider"))
+	_, noTree := outsider.Manifest(id)
+	_, noContent := outsider.Open(tree.Sum([]byte("private")))
 	if !fault.Is(noTree, fault.NotFound) || !fault.Is(noContent, fault.NotFound) {
 		t.Errorf("another owner got %v and %v", noTree, noContent)
 	}
@@ -184,7 +184,7 @@ func TestCollectKeepsRootsAndRecentTrees(t *testing.T) {
 	rooted := store(t, lib, map[string]string{"a": "rooted"})
 	dropped := store(t, lib, map[string]string{"a": big("d")})
 	latest := store(t, lib, map[string]string{"a": "the project's latest"})
-	roots := map[string][]string{"ann": {rooted, ""}}
+	roots := map[string][]string{"member": {rooted, ""}}
 	testenv.Same(t, 0, testenv.Must(s.Collect(t.Context(), roots, time.Hour)))
 
 	reading := testenv.Must(lib.Open(tree.Sum([]byte("rooted"))))
@@ -211,7 +211,7 @@ func TestUploadsAtOnce(t *testing.T) {
 		group.Go(func() { ids[i] = store(t, lib, files(i)) })
 	}
 	group.Wait()
-	testenv.Must(s.Collect(t.Context(), map[string][]string{"ann": ids}, 0))
+	testenv.Must(s.Collect(t.Context(), map[string][]string{"member": ids}, 0))
 	if left := packBytes(lib); left > 4<<20 {
 		t.Errorf("%d bytes are left of one shared file", left)
 	}
@@ -245,7 +245,7 @@ func TestLargeListsTakeTurnsForEachOwner(t *testing.T) {
 		first, cutFirst := announce(lib, tree.MaxEntries)
 		second, cutSecond := announce(lib, tree.MaxEntries/2)
 		small, cutSmall := announce(lib, smallList)
-		foreign, cutForeign := announce(testenv.Must(s.Owner("bob")), tree.MaxEntries)
+		foreign, cutForeign := announce(testenv.Must(s.Owner("outsider")), tree.MaxEntries)
 		testenv.Same(t, []bool{true, false, true, true}, []bool{first.Load(), second.Load(), small.Load(), foreign.Load()})
 		cutFirst()
 		synctest.Wait()

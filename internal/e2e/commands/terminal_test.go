@@ -71,7 +71,7 @@ func TestATerminalOutlastsItsServer(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	server := h.Serve()
-	away := server.Remote(server.Token("ada"))
+	away := server.Remote(server.Token("member"))
 	away.OK("create", "--empty", "--name", "s")
 	shell := away.StartTerminal(30, 100, "attach", "s")
 	shell.Await("$ ")

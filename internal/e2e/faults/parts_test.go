@@ -55,7 +55,7 @@ func TestAnUpgradeUnderRunningSessions(t *testing.T) {
 	install()
 	h.Program = h.Path("airlock")
 	old := h.Serve()
-	token := old.Token("ada")
+	token := old.Token("member")
 	away := old.Remote(token)
 	withWork(away, "parked")
 	away.OK("park", "parked")

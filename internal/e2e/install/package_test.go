@@ -146,7 +146,7 @@ func testService(t *testing.T) {
 	}
 
 	h := e2e.New(t)
-	h.OK("remote", "add", "team", "http://127.0.0.1:7421", "--token", run(t, "sudo", "-u", "airlock", "airlock", "token", "create", "--user", "ada"))
+	h.OK("remote", "add", "team", "http://127.0.0.1:7421", "--token", run(t, "sudo", "-u", "airlock", "airlock", "token", "create", "--user", "member"))
 	h.Env = append(h.Env, "AIRLOCK_REMOTE=team")
 	mainJob(t, h)
 	replacedBy := func(command ...string) func() {

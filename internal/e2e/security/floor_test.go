@@ -40,7 +40,7 @@ func TestStateIsClosedToOtherUsers(t *testing.T) {
 	testenv.Check(t, os.Mkdir(h.Dir, 0o755))
 	const private = "the-users-own-words"
 	h.Write("file", private)
-	token := h.OK("token", "create", "--user", "ada")
+	token := h.OK("token", "create", "--user", "member")
 	h.OK("create", "--name", "s", "--env", "PLAIN="+private, "--setup", "cp file ~/copy; cat file")
 	h.OK("checkpoint", "s")
 	h.OK("stop")

@@ -68,7 +68,7 @@ func TestTheServerRefusesWhatIsPastALimit(t *testing.T) {
 	h.Env = append(h.Env, "GOGC=")
 	h.Configure(fmt.Sprintf("[profiles.default.turns]\nmodel = 'none'\nupstream = %q\n", unreached(t)))
 	server := h.Serve()
-	token := server.Token("ada")
+	token := server.Token("member")
 	call := func(route string, body io.Reader, padding int) (int, string) {
 		t.Helper()
 		method, path, _ := strings.Cut(route, " ")

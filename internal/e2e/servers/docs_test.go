@@ -28,7 +28,7 @@ func TestExamplesOfTheAPIPageWork(t *testing.T) {
 		"}\nhello\n":                             exec.Command("sh", "-ec", example("sh")),
 		"exit 0: hello world\n1\n2\n3\nexit 0\n": exec.Command("go", "run", h.Path("main.go")),
 	} {
-		cmd.Env = append(os.Environ(), "AIRLOCK_URL="+server.URL, "AIRLOCK_TOKEN="+server.Token("ada"))
+		cmd.Env = append(os.Environ(), "AIRLOCK_URL="+server.URL, "AIRLOCK_TOKEN="+server.Token("member"))
 		if output, err := cmd.CombinedOutput(); err != nil || !strings.HasSuffix(string(output), want) {
 			t.Errorf("%s: %v\n%s", cmd.Args[0], err, output)
 		}

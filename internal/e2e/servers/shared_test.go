@@ -34,7 +34,7 @@ func writeCertificate(h *e2e.Home) (certFile, keyFile string) {
 func TestRemoteOverTLS(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
-	token := h.OK("token", "create", "--user", "ada") // by the per-user server, which must then give way
+	token := h.OK("token", "create", "--user", "member") // by the per-user server, which must then give way
 	cert, key := writeCertificate(h)
 	server := h.Serve("--tls-cert", cert, "--tls-key", key)
 	h.Fails(api.ExitAirlock, []string{"serve", "--listen", "127.0.0.1:0"}, "another server")
@@ -66,14 +66,14 @@ func TestUsersAreApartAndAudited(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	server := h.Serve()
-	ada, bob, admin := server.Remote(server.Token("ada")), server.Remote(server.Token("bob")), server.Remote(server.Token("ops", "--admin"))
-	ofAda := ada.OK("create", "--empty", "--name", "s")
-	bob.OK("create", "--empty", "--name", "s")
-	ada.OK("exec", "s", "--", "echo", "an-argument-that-is-secret")
-	bob.Fails(api.ExitAirlock, []string{"rm", "--force", ofAda}, "no session")
-	bob.OK("rm", "s")
-	bob.Fails(api.ExitAirlock, []string{"audit"}, "admin")
-	for who, want := range map[*e2e.Home]int{ada: 1, bob: 0, admin: 1} {
+	member, outsider, admin := server.Remote(server.Token("member")), server.Remote(server.Token("outsider")), server.Remote(server.Token("ops", "--admin"))
+	ofMember := member.OK("create", "--empty", "--name", "s")
+	outsider.OK("create", "--empty", "--name", "s")
+	member.OK("exec", "s", "--", "echo", "an-argument-that-is-secret")
+	outsider.Fails(api.ExitAirlock, []string{"rm", "--force", ofMember}, "no session")
+	outsider.OK("rm", "s")
+	outsider.Fails(api.ExitAirlock, []string{"audit"}, "admin")
+	for who, want := range map[*e2e.Home]int{member: 1, outsider: 0, admin: 1} {
 		if got := e2e.JSON[[]api.Session](who, "ls", "--all"); len(got) != want {
 			t.Errorf("want %d sessions, got %+v", want, got)
 		}
@@ -81,9 +81,9 @@ func TestUsersAreApartAndAudited(t *testing.T) {
 
 	var lines []string
 	for _, entry := range e2e.JSON[[]api.AuditEntry](admin, "audit") {
-		lines = append(lines, strings.Join([]string{entry.User, entry.Action, strings.ReplaceAll(entry.Session, ofAda, "ada's"), entry.Outcome, entry.Detail}, " "))
+		lines = append(lines, strings.Join([]string{entry.User, entry.Action, strings.ReplaceAll(entry.Session, ofMember, "member's"), entry.Outcome, entry.Detail}, " "))
 	}
-	for _, want := range []string{"ada create-session ada's ok ", "ada start-process ada's ok echo", "bob remove-session ada's not_found ", "bob read-audit  denied "} {
+	for _, want := range []string{"member create-session member's ok ", "member start-process member's ok echo", "outsider remove-session member's not_found ", "outsider read-audit  denied "} {
 		if !slices.Contains(lines, want) {
 			t.Errorf("the audit log lacks %q:\n%s", want, strings.Join(lines, "\n"))
 		}
@@ -97,20 +97,20 @@ func TestRevokingEndsOpenStreams(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	server := h.Serve()
-	ada := server.Remote(server.Token("ada"))
-	output := startCounter(ada)
-	events := server.Remote(server.Token("ada")).Start("events", "s", "--follow")
+	member := server.Remote(server.Token("member"))
+	output := startCounter(member)
+	events := server.Remote(server.Token("member")).Start("events", "s", "--follow")
 	events.Await(string(api.EventAgentStarted))
-	bob := server.Remote(server.Token("bob"))
-	untouched := startCounter(bob)
+	outsider := server.Remote(server.Token("outsider"))
+	untouched := startCounter(outsider)
 
-	h.OK("token", "revoke", "--user", "ada")
+	h.OK("token", "revoke", "--user", "member")
 	for _, p := range []*e2e.Process{output, events} {
 		if got := p.Wait(); got.Code != api.ExitAirlock || !strings.Contains(got.Stderr, "revoked") {
 			t.Error(got)
 		}
 	}
-	wantEachLineOnce(t, bob, untouched)
+	wantEachLineOnce(t, outsider, untouched)
 	if listed := h.OK("token", "list"); strings.Count(listed, "revoked") != 2 || strings.Contains(listed, "airlock_") {
 		t.Errorf("token list:\n%s", listed)
 	}
@@ -120,7 +120,7 @@ func TestDrainLeavesCommandsRunningForTheNextServer(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	server := h.Serve()
-	token := server.Token("ada")
+	token := server.Token("member")
 	away := server.Remote(token)
 	p := startCounter(away)
 	setup := away.Start("create", "--empty", "--setup", "echo ready; sleep 600")
@@ -142,7 +142,7 @@ func TestProbesAndMetrics(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	server := h.Serve()
-	server.Remote(server.Token("ada")).OK("create", "--empty", "--name", "private-name")
+	server.Remote(server.Token("member")).OK("create", "--empty", "--name", "private-name")
 	for path, texts := range map[string][]string{
 		"/healthz": {"ok"},
 		"/readyz":  {"ok"},
@@ -156,7 +156,7 @@ func TestProbesAndMetrics(t *testing.T) {
 		body := string(testenv.Must(io.ReadAll(response.Body)))
 		_ = response.Body.Close()
 		for _, text := range texts {
-			if response.StatusCode != http.StatusOK || !strings.Contains(body, text) || strings.Contains(body, `"ada"`) || strings.Contains(body, "private-name") {
+			if response.StatusCode != http.StatusOK || !strings.Contains(body, text) || strings.Contains(body, `"member"`) || strings.Contains(body, "private-name") {
 				t.Errorf("%s: want %q and no names, got %s\n%s", path, text, response.Status, body)
 			}
 		}

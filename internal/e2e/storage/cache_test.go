@@ -92,8 +92,8 @@ func TestEqualSetupsRunOnceForEachOwner(t *testing.T) {
 	h := e2e.New(t)
 	h.Write("lock", "1")
 	server := h.Serve()
-	clients := map[string]*client.Client{"ann": server.Client(server.Token("ann")), "bob": server.Client(server.Token("bob"))}
-	owners := []string{"ann", "ann", "ann", "bob"}
+	clients := map[string]*client.Client{"member": server.Client(server.Token("member")), "outsider": server.Client(server.Token("outsider"))}
+	owners := []string{"member", "member", "member", "outsider"}
 	marks := make([]string, len(owners))
 	var group sync.WaitGroup
 	for i, owner := range owners {
@@ -108,10 +108,10 @@ func TestEqualSetupsRunOnceForEachOwner(t *testing.T) {
 		t.Errorf("the marks are %q", marks)
 	}
 
-	h.Write("private", "ann's")
-	tree, _, err := clients["ann"].UploadDir(t.Context(), h.Project)
+	h.Write("private", "member's")
+	tree, _, err := clients["member"].UploadDir(t.Context(), h.Project)
 	testenv.Check(t, err)
-	if _, err := clients["bob"].Create(t.Context(), api.CreateRequest{Tree: tree}, client.CreateOptions{}); !fault.Is(err, fault.NotFound) {
+	if _, err := clients["outsider"].Create(t.Context(), api.CreateRequest{Tree: tree}, client.CreateOptions{}); !fault.Is(err, fault.NotFound) {
 		t.Errorf("another owner's tree gave %v", err)
 	}
 }

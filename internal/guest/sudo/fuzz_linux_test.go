@@ -7,7 +7,7 @@ import (
 )
 
 func FuzzArguments(f *testing.F) {
-	for _, seed := range []string{"-u www -- id -u", "-iEuroot", "--user=ada --preserve-env=A A=b env", "-p", "-"} {
+	for _, seed := range []string{"-u www -- id -u", "-iEuroot", "--user=builder --preserve-env=A A=b env", "-p", "-"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, line string) {

@@ -7,7 +7,7 @@ import (
 )
 
 func FuzzRemoteAddress(f *testing.F) {
-	for _, seed := range []string{"https://ada:key@example.com/a.git?token=x", "ssh://git:key@example.com/a", "git@example.com:a.git", "ext::sh -c x"} {
+	for _, seed := range []string{"https://builder:key@example.com/a.git?token=x", "ssh://git:key@example.com/a", "git@example.com:a.git", "ext::sh -c x"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, address string) {

@@ -18,7 +18,7 @@ func serve(t *testing.T) (*Service, Options) {
 	hostedtest.NeedNative(t)
 	t.Parallel()
 	server := e2e.New(t).Serve()
-	options := Options{Key: server.Token("ada"), APIURL: server.URL, SandboxURL: server.URL}
+	options := Options{Key: server.Token("member"), APIURL: server.URL, SandboxURL: server.URL}
 	service, err := New(options)
 	must(t, err)
 	return service, options

@@ -42,7 +42,7 @@ func TestTheChartsServer(t *testing.T) {
 	address, err := n.Forward(server.kubectl("get", "service", server.name, "--output=jsonpath={.spec.clusterIP}:{.spec.ports[0].port}"))
 	testenv.Check(t, err)
 	h := e2e.New(t)
-	h.OK("remote", "add", "team", "http://"+address, "--token", operator("token", "create", "--user", "ada"))
+	h.OK("remote", "add", "team", "http://"+address, "--token", operator("token", "create", "--user", "member"))
 	h.Env = append(h.Env, "AIRLOCK_REMOTE=team", "TOKEN=s3cr3t-value")
 	awaitService := func() { testenv.Eventually(t, "the Service to answer", func() bool { return h.Run("ls").Code == 0 }) }
 	awaitService()
