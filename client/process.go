@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"sync"
 
 	"github.com/airlock-run/airlock/api"
 )
@@ -88,11 +89,13 @@ func (c *Client) feed(ctx context.Context, session, process string, r io.Reader,
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	chunks := make(chan chunk, readAhead)
+	buffers := sync.Pool{New: func() any { return new([chunkSize]byte) }}
 	go func() {
-		for buffer := make([]byte, chunkSize); ctx.Err() == nil; {
-			n, err := r.Read(buffer)
+		for ctx.Err() == nil {
+			buffer := buffers.Get().(*[chunkSize]byte)
+			n, err := r.Read(buffer[:])
 			select {
-			case chunks <- chunk{bytes.Clone(buffer[:n]), err}:
+			case chunks <- chunk{buffer[:n], err}:
 			case <-ctx.Done():
 			}
 			if err != nil {
@@ -100,16 +103,20 @@ func (c *Client) feed(ctx context.Context, session, process string, r io.Reader,
 			}
 		}
 	}()
+	var batch chunk
+	add := func(next chunk) {
+		batch = chunk{append(batch.data, next.data...), next.err}
+		buffers.Put((*[chunkSize]byte)(next.data[:chunkSize]))
+	}
 	for {
-		var batch chunk
 		select {
-		case batch = <-chunks:
+		case first := <-chunks:
+			add(first)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 		for range len(chunks) {
-			next := <-chunks
-			batch = chunk{append(batch.data, next.data...), next.err}
+			add(<-chunks)
 		}
 		ended := errors.Is(batch.err, io.EOF)
 		err := c.Input(ctx, session, process, batch.data, ended)
@@ -118,6 +125,9 @@ func (c *Client) feed(ctx context.Context, session, process string, r io.Reader,
 		}
 		if batch.err != nil {
 			return batch.err
+		}
+		if batch.data = batch.data[:0]; err != nil {
+			batch.data = nil // a failed call may still be reading it
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -126,9 +127,13 @@ func (c *call) sendOutput(process api.Process, next func() (api.Frame, error)) e
 	}
 }
 
+var inputs = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 // feed takes the whole body first, so that a body that breaks off reaches the command not at all.
 func feed(c *call, in *feedInput) error {
-	var data bytes.Buffer
+	data := inputs.Get().(*bytes.Buffer)
+	defer inputs.Put(data)
+	data.Reset()
 	data.Grow(int(min(max(c.request.ContentLength, 0), api.MaxInput)) + bytes.MinRead)
 	if _, err := data.ReadFrom(io.LimitReader(c.request.Body, api.MaxInput+1)); err != nil {
 		return fault.New(fault.Invalid, "read the input: %w", err)
@@ -136,5 +141,5 @@ func feed(c *call, in *feedInput) error {
 	if data.Len() > api.MaxInput {
 		return fault.New(fault.TooLarge, "the input is over the limit of %s for one call", api.Size(api.MaxInput)).Fix("send it in several calls")
 	}
-	return c.session.Input(c.ctx, in.Process, &data, in.Close)
+	return c.session.Input(c.ctx, in.Process, data, in.Close)
 }

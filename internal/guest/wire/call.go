@@ -73,8 +73,7 @@ func (m Method[Request, Reply]) Upload(ctx context.Context, c *Conn, request Req
 	}
 	defer stream.Abort()
 	defer context.AfterFunc(ctx, stream.Abort)()
-	out := &failingWriter{Writer: stream}
-	if _, err := io.Copy(out, r); err != nil && !out.failed {
+	if err, _ := pump(stream, r); err != nil { // the verdict explains a failed write
 		return err
 	}
 	_ = stream.CloseWrite()
@@ -83,18 +82,6 @@ func (m Method[Request, Reply]) Upload(ctx context.Context, c *Conn, request Req
 		return m.broken(ctx, err)
 	}
 	return PeerError(verdict.Error)
-}
-
-// failingWriter tells a copy's write errors from its read errors.
-type failingWriter struct {
-	io.Writer
-	failed bool
-}
-
-func (w *failingWriter) Write(p []byte) (int, error) {
-	n, err := w.Writer.Write(p)
-	w.failed = err != nil
-	return n, err
 }
 
 // PeerError returns an error that the peer sent, if any, cut to size. A guest cannot speak for the
