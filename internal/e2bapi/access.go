@@ -44,10 +44,14 @@ func unauthenticated(format string, args ...any) *fault.Error {
 func (c *call) identify() (err error) {
 	header := c.request.Header
 	if c.route.proof == apiKey {
-		if header.Get("X-API-Key") == "" {
+		key := header.Get("X-API-Key")
+		if scheme, token, _ := strings.Cut(header.Get("Authorization"), " "); key == "" && strings.EqualFold(scheme, "Bearer") {
+			key = token
+		}
+		if key == "" {
 			return unauthenticated("the call has no API key").Fix("set E2B_API_KEY to a token from `airlock token create`")
 		}
-		if err := c.admit(c.tokens.Admit, strings.TrimSpace(header.Get("X-API-Key"))); err != nil {
+		if err := c.admit(c.tokens.Admit, strings.TrimSpace(key)); err != nil {
 			return err
 		}
 		if id := c.request.PathValue("sandbox"); id != "" {

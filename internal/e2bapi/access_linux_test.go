@@ -101,7 +101,7 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 	c.expect(lapsed.signed("/etc/hostname"), nil, "", http.StatusUnauthorized)
 
 	fill := func(r route) string {
-		pattern := strings.NewReplacer("{sandbox}", box.SandboxID, "{name}", "private", "{id}", "python").Replace(r.pattern)
+		pattern := strings.NewReplacer("{sandbox}", box.SandboxID, "{name}", "private", "{part}", "builds", "{id}", "python").Replace(r.pattern)
 		if !strings.Contains(pattern, " ") {
 			return "POST " + pattern
 		}

@@ -23,10 +23,9 @@ func controlRoutes() (routes []route) {
 			route{id: "connect", pattern: "POST " + prefix + one + "/connect", audited: true, handler: connect},
 		)
 	}
-	builds := refuse("template builds", "define a profile in the server's settings, and give its name as the template")
 	volumes := refuse("volumes", "use a snapshot, or a profile's mounts")
 	for prefix, handler := range map[string]func(*call) error{
-		"/templates": builds, "/v2/templates": builds, "/v3/templates": builds, "/volumes": volumes, "/volumecontent": volumes,
+		"/templates": refuseBuilds, "/v2/templates": refuseBuilds, "/v3/templates": refuseBuilds, "/volumes": volumes, "/volumecontent": volumes,
 		"/secrets": refuse("stored secrets", "use a profile's credentials"),
 	} {
 		routes = append(routes, route{id: "unsupported", pattern: prefix, handler: handler}, route{id: "unsupported", pattern: prefix + "/", handler: handler})
@@ -37,13 +36,17 @@ func controlRoutes() (routes []route) {
 		route{id: "timeout", pattern: "POST " + one + "/timeout", handler: setTimeout},
 		route{id: "pause", pattern: "POST " + one + "/pause", audited: true, handler: pause},
 		route{id: "resume", pattern: "POST " + one + "/resume", audited: true, handler: connect},
+		route{id: "retention", pattern: "PUT " + one + "/paused-retention", audited: true, handler: setRetention},
 		route{id: "network", pattern: "PUT " + one + "/network", audited: true, handler: updateNetwork},
 		route{id: "metrics", pattern: "GET " + one + "/metrics", handler: metrics},
 		route{id: "fork", pattern: "POST " + one + "/fork", audited: true, handler: fork},
 		route{id: "snapshot", pattern: "POST " + one + "/snapshots", audited: true, handler: createSnapshot},
 		route{id: "list-snapshots", pattern: "GET /snapshots", handler: listSnapshots},
 		route{id: "delete-snapshot", pattern: "DELETE /templates/{name}", audited: true, handler: deleteSnapshot},
-		route{id: "unsupported", pattern: "DELETE /templates/tags", handler: builds},
+		route{id: "unsupported", pattern: "DELETE /templates/tags", handler: refuseBuilds},
+		route{id: "list-templates", pattern: "GET /v2/templates", handler: listTemplates},
+		route{id: "template", pattern: "GET /v2/templates/{name}", handler: getTemplate},
+		route{id: "list-builds", pattern: "GET /templates/{name}/{part}", handler: listBuilds},
 		route{id: "find-template", pattern: "GET /templates/aliases/{name}", handler: findTemplate},
 		route{id: "unsupported", pattern: one + "/", handler: refuse("this call about a sandbox", "see docs/e2b.md")},
 	)
@@ -68,9 +71,15 @@ type lifeRequest struct {
 }
 
 func connect(c *call) error {
-	var request lifeRequest
+	var request struct {
+		lifeRequest
+		size
+	}
 	if err := c.read(&request); err != nil {
 		return err
+	}
+	if c.sandbox.Term().Paused && request.differsFrom(sizeOf(c.sandbox.Info().Limits)) {
+		return unsupported("a new size for a sandbox", "resume it as it is, take a snapshot, and create a sandbox of the new size from that")
 	}
 	timeout, err := c.timeout(request.Timeout, defaultTimeout)
 	if err != nil {

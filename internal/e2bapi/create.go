@@ -6,21 +6,16 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/airlock-run/airlock/api"
-	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/plan"
 	"github.com/airlock-run/airlock/internal/session"
 )
 
-// builtinTemplates are the default profile, unless a profile has their name.
-var builtinTemplates = []string{"base", "code-interpreter-v1"}
-
 type createRequest struct {
+	size
 	TemplateID      string            `json:"templateID"`
 	Timeout         *int64            `json:"timeout"`
 	Metadata        map[string]string `json:"metadata"`
@@ -29,6 +24,7 @@ type createRequest struct {
 	Network         networkRequest    `json:"network"`
 	AutoPause       bool              `json:"autoPause"`
 	AutoPauseMemory *bool             `json:"autoPauseMemory"`
+	Retention       *int64            `json:"pausedRetentionSeconds"`
 	AutoResume      struct {
 		Enabled bool `json:"enabled"`
 	} `json:"autoResume"`
@@ -52,66 +48,24 @@ func (r *createRequest) check() error {
 	return r.Network.check()
 }
 
-// template is what a template's name stands for.
-type template struct {
-	name, profile, snapshot string
-	root                    bool // if it can be had
-}
-
-// untagged drops a team's prefix, and the tag that E2B gives every template. Other tags are part of a name.
-func untagged(name string) string {
-	name = name[strings.LastIndex(name, "/")+1:]
-	return strings.TrimSuffix(strings.TrimSuffix(name, ":default"), ":latest")
-}
-
-func (c *call) template(name string) (template, error) {
-	t := template{name: cmp.Or(untagged(name), builtinTemplates[0])}
-	profiles := c.Config.ProfileNames()
-	switch snapshot, isSnapshot := c.Sessions.FindSnapshot(c.key.User, t.name); {
-	case slices.Contains(profiles, t.name):
-		t.profile = t.name
-	case slices.Contains(builtinTemplates, t.name):
-		t.profile, t.root = config.DefaultProfile, c.Config.E2B.Root
-	case isSnapshot:
-		t.profile, t.snapshot, t.root = snapshot.Plan.Profile, t.name, snapshot.Plan.Agent.RootIfOffered && c.Config.E2B.Root
-	default:
-		return t, fault.New(fault.NotFound, "the template %.80q was not found", name).
-			Fix("use a snapshot of yours or one of: %s", strings.Join(slices.Concat(builtinTemplates, profiles), ", "))
-	}
-	return t, nil
-}
-
-// findTemplate lets an application that builds its template only when it is missing run as it is.
-func findTemplate(c *call) error {
-	found, err := c.template(c.request.PathValue("name"))
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, struct {
-		TemplateID string `json:"templateID"`
-		Public     bool   `json:"public"`
-	}{TemplateID: found.name})
-}
-
 func create(c *call, usualTimeout time.Duration) error {
 	var request createRequest
 	if err := cmp.Or(c.read(&request), request.check()); err != nil {
 		return err
 	}
-	timeout, err := c.timeout(request.Timeout, usualTimeout)
-	if err != nil {
-		return err
-	}
-	from, err := c.template(request.TemplateID)
-	if err != nil {
+	timeout, timeoutErr := c.timeout(request.Timeout, usualTimeout)
+	ttl, ttlErr := c.retention(request.Retention)
+	from, templateErr := c.template(request.TemplateID)
+	profile, profileErr := c.Config.Profile(from.profile)
+	if err := cmp.Or(timeoutErr, ttlErr, templateErr, profileErr); err != nil {
 		return err
 	}
 	c.entry.Detail = from.name
-	if wish := request.Network.AllowPublicTraffic; wish != nil && *wish && !c.Config.Profiles[from.profile].PublicTraffic {
+	if wish := request.Network.AllowPublicTraffic; wish != nil && *wish && !profile.PublicTraffic {
 		return fault.New(fault.Denied, "the profile %q does not allow public traffic", from.profile).
 			Fix("send the sandbox's traffic token, or ask the operator to set public_traffic")
 	}
-	wanted := settings{Template: from.name, Internet: request.Internet, Network: request.Network.network, AutoResume: request.AutoResume.Enabled}
+	wanted := settings{Template: from.name, Internet: request.Internet, Network: request.Network.network, AutoResume: request.AutoResume.Enabled, Retention: request.Retention}
 	term := session.Term{Length: api.Duration(timeout), Then: session.Removal}
 	if request.AutoPause {
 		term.Then = pausing(request.AutoPauseMemory)
@@ -125,7 +79,9 @@ func create(c *call, usualTimeout time.Duration) error {
 		p.Agent.RootIfOffered = from.root && !p.Agent.Root
 		return c.Planner.SetReach(c.caller(), p, wanted.reach())
 	}
-	box, err := made(c.Sessions.Create(c.ctx, c.caller(), api.CreateRequest{Profile: from.profile, Labels: request.Metadata, Env: request.EnvVars}, options))
+	box, err := made(c.Sessions.Create(c.ctx, c.caller(), api.CreateRequest{
+		Profile: from.profile, Labels: request.Metadata, Env: request.EnvVars, Limits: request.limits(profile.Limits), Retention: api.Retention{TTL: ttl},
+	}, options))
 	if err != nil {
 		return err
 	}
@@ -184,6 +140,9 @@ func fork(c *call) error {
 	for i := range results {
 		var child handle
 		box, err := made(c.sandbox.Fork(c.ctx, api.ForkRequest{}, options))
+		if err == nil && c.sandbox.Info().Pinned {
+			err = box.Pin(c.ctx, true)
+		}
 		if err == nil {
 			child, err = c.handle(box)
 		}

@@ -40,6 +40,7 @@ type Door struct {
 	*service.Service
 	tokens *auth.Tokens
 	host   Host
+	opened time.Time // stands for when the profiles were made
 
 	control, daemon, interpreter *http.ServeMux
 }
@@ -68,7 +69,7 @@ type route struct {
 
 // New returns the door to an installation.
 func New(installation *service.Service, tokens *auth.Tokens, host Host) *Door {
-	d := &Door{Service: installation, tokens: tokens, host: host}
+	d := &Door{Service: installation, tokens: tokens, host: host, opened: time.Now()}
 	d.control, d.daemon, d.interpreter = d.mux(controlRoutes()), d.mux(daemonRoutes()), d.mux(interpreterRoutes())
 	return d
 }

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 )
 
@@ -18,7 +17,7 @@ const maxSamples = 720
 type metric struct {
 	Timestamp     time.Time `json:"timestamp"`
 	TimestampUnix int64     `json:"timestampUnix"`
-	CPUCount      int       `json:"cpuCount"`
+	CPUCount      uint16    `json:"cpuCount"`
 	CPUUsedPct    float64   `json:"cpuUsedPct"`
 	MemUsed       int64     `json:"memUsed"`
 	MemTotal      int64     `json:"memTotal"`
@@ -26,8 +25,6 @@ type metric struct {
 	DiskUsed      int64     `json:"diskUsed"`
 	DiskTotal     int64     `json:"diskTotal"`
 }
-
-func cpuCount(limits api.Limits) int { return int(math.Ceil(limits.CPUs)) }
 
 // metrics takes a sample and gives it after the earlier ones. A sandbox that nobody asks about costs nothing.
 func metrics(c *call) error {
@@ -70,7 +67,7 @@ func (s *sandbox) sample(ctx context.Context) error {
 	busy := (usage.CPUSeconds - s.cpuTime) / max(now.Sub(since).Seconds(), 1e-3) / info.Limits.CPUs
 	s.cpuTime = usage.CPUSeconds
 	s.samples = append(s.samples[max(0, len(s.samples)+1-maxSamples):], metric{
-		Timestamp: now, TimestampUnix: now.Unix(), CPUCount: cpuCount(info.Limits), CPUUsedPct: math.Round(min(max(busy, 0), 1)*1e4) / 100,
+		Timestamp: now, TimestampUnix: now.Unix(), CPUCount: sizeOf(info.Limits).CPUCount, CPUUsedPct: math.Round(min(max(busy, 0), 1)*1e4) / 100,
 		MemUsed: usage.MemoryBytes, MemTotal: int64(info.Limits.Memory), DiskUsed: max(disk, usage.DiskBytes), DiskTotal: int64(info.Limits.Disk),
 	})
 	return nil

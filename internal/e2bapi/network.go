@@ -14,11 +14,12 @@ const allTraffic = "0.0.0.0/0"
 
 // network is the part of a sandbox's network settings that we keep.
 type network struct {
-	AllowOut           []string `json:"allowOut,omitempty"`
-	DenyOut            []string `json:"denyOut,omitempty"`
-	AllowPublicTraffic *bool    `json:"allowPublicTraffic,omitempty"`
-	MaskRequestHost    string   `json:"maskRequestHost,omitempty"`
-	HTTPSPorts         []uint16 `json:"httpsPorts,omitempty"`
+	AllowOut             []string `json:"allowOut,omitempty"`
+	DenyOut              []string `json:"denyOut,omitempty"`
+	AllowPublicTraffic   *bool    `json:"allowPublicTraffic,omitempty"`
+	ExposeLocalhostPorts *bool    `json:"exposeLocalhostPorts,omitempty"`
+	MaskRequestHost      string   `json:"maskRequestHost,omitempty"`
+	HTTPSPorts           []uint16 `json:"httpsPorts,omitempty"`
 }
 
 type networkRequest struct {
@@ -42,6 +43,8 @@ func (r *networkRequest) check() error {
 	switch {
 	case r.EgressProxy != nil:
 		return unsupported("a proxy for each sandbox", "have the operator set one for the server")
+	case r.ExposeLocalhostPorts != nil && !*r.ExposeLocalhostPorts:
+		return unsupported("ports that only the sandbox can reach", "keep them behind the traffic token with allowPublicTraffic: false, or listen on a Unix socket")
 	case r.DNSServers != nil:
 		return unsupported("a choice of DNS servers", "use a profile's hosts")
 	case len(r.MaskRequestHost) > maxHost || strings.ContainsFunc(r.MaskRequestHost, func(c rune) bool { return c <= ' ' || c == '/' }):

@@ -29,6 +29,7 @@ type settings struct {
 	Internet   *bool   `json:"internet,omitempty"`
 	Network    network `json:"network,omitzero"`
 	AutoResume bool    `json:"auto_resume,omitempty"`
+	Retention  *int64  `json:"retention,omitempty"` // the seconds that were asked for, if any
 	// Keys are the ids of the latest API keys for which tokens of the sandbox were made.
 	Keys []string `json:"keys"`
 }
@@ -84,6 +85,7 @@ func (d *Door) isPublic(s *sandbox) bool {
 
 // identity is what every description of a sandbox has.
 type identity struct {
+	size
 	SandboxID   string `json:"sandboxID"`
 	TemplateID  string `json:"templateID"`
 	Alias       string `json:"alias"`
@@ -94,7 +96,7 @@ type identity struct {
 
 func (c *call) identity(s *sandbox) identity {
 	template := s.settings().Template
-	return identity{SandboxID: s.ID(), TemplateID: template, Alias: template, ClientID: "airlock", EnvdVersion: daemonVersion, Domain: c.domain()}
+	return identity{size: sizeOf(s.Info().Limits), SandboxID: s.ID(), TemplateID: template, Alias: template, ClientID: "airlock", EnvdVersion: daemonVersion, Domain: c.domain()}
 }
 
 // domain returns the name below which sandboxes' ports are. Names below localhost need no DNS.
@@ -131,8 +133,8 @@ type detail struct {
 	State        string            `json:"state"`
 	StartedAt    time.Time         `json:"startedAt"`
 	EndAt        time.Time         `json:"endAt"`
-	CPUCount     int               `json:"cpuCount"`
-	MemoryMB     int64             `json:"memoryMB"`
+	ExpiresAt    *time.Time        `json:"expiresAt"`
+	Retention    *int64            `json:"pausedRetentionSeconds"`
 	DiskSizeMB   int64             `json:"diskSizeMB"`
 	Metadata     map[string]string `json:"metadata,omitempty"`
 	VolumeMounts [0]struct{}       `json:"volumeMounts"`
@@ -148,10 +150,13 @@ func (c *call) detail(s *sandbox) detail {
 	info, term, settings := s.Info(), s.Term(), s.settings()
 	d := detail{
 		identity: c.identity(s), State: s.state(), StartedAt: info.CreatedAt.UTC(), EndAt: term.Until.UTC(),
-		CPUCount: cpuCount(info.Limits), MemoryMB: int64(info.Limits.Memory >> 20), DiskSizeMB: int64(info.Limits.Disk >> 20),
+		Retention: settings.Retention, DiskSizeMB: int64(info.Limits.Disk >> 20),
 		Metadata: info.Labels, Internet: settings.Internet, Network: settings.Network,
 	}
-	d.Network.AllowPublicTraffic = new(c.isPublic(s))
+	if term.Paused && !info.ExpiresAt.IsZero() {
+		d.ExpiresAt = new(info.ExpiresAt.UTC())
+	}
+	d.Network.AllowPublicTraffic, d.Network.ExposeLocalhostPorts = new(c.isPublic(s)), new(true)
 	d.Lifecycle.OnTimeout, d.Lifecycle.AutoResume = "pause", settings.AutoResume
 	if term.Then == session.Removal {
 		d.Lifecycle.OnTimeout = "kill"

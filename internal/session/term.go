@@ -95,6 +95,13 @@ func (s *Session) pause(ctx context.Context, how Ending) (err error) {
 		s.changeTerm(func(t *Term) { *t = rec.Term })
 		return err
 	}
+	s.update(func() { s.rec.UsedAt = time.Now() }) // a term that ran was use, whether or not anyone called
+	return s.save(ctx)
+}
+
+// SetTTL unpins the session, and keeps its files for ttl from now, and after each later use.
+func (s *Session) SetTTL(ctx context.Context, ttl api.Duration) error {
+	s.update(func() { s.rec.Retention.TTL, s.rec.Retention.Pinned, s.rec.UsedAt = ttl, false, time.Now() })
 	return s.save(ctx)
 }
 

@@ -6,6 +6,7 @@ test("output, exit codes and options", async (t) => {
   const sandbox = await create(t, { envs: { A: "sandbox", B: "sandbox" } });
   assert.deepEqual(await sandbox.commands.run("echo -n é世; echo -n err >&2; cat"), { exitCode: 0, error: undefined, stdout: "é世", stderr: "err" });
   assert.equal(await sh(sandbox, "echo $(whoami) $PWD $A $B", { envs: { B: "own" } }), "user /home/user sandbox own");
+  assert.equal(await sh(sandbox, "import os; print(os.environ['A'])", { shell: ["python3", "-c"] }), "sandbox");
   assert.equal(await sh(sandbox, "pwd", { cwd: "~/.." }), "/home");
   assert.equal((await sh(sandbox, "head -c 5000000 /dev/zero | tr '\\0' x")).length, 5e6);
   await assert.rejects(sandbox.commands.run("echo out; exit 3"), { name: "CommandExitError", exitCode: 3, stdout: "out\n", message: "exit status 3" });

@@ -52,7 +52,8 @@ test("directories, links and metadata", async (t) => {
   assert.partialDeepStrictEqual(info, { name: "a", type: "file", size: 5, mode: 0o644, permissions: "-rw-r--r--", owner: "user", group: "user", metadata: { author: "me" } });
   assert(Math.abs(info.modifiedTime - Date.now()) < 120_000);
   assert.equal(await sh(sandbox, `python3 -c 'import os; print(os.getxattr("top/a", "user.e2b.author"))'`), "b'me'");
-  assert.partialDeepStrictEqual(await files.getInfo("top/link"), { type: "symlink", symlinkTarget: "/home/user/top/b" });
+  assert.partialDeepStrictEqual(await files.getInfo("top/link"), { type: "symlink", symlinkTarget: "/home/user/top/b", symlinkTargetType: "dir" });
+  assert.equal((await files.getInfo("top/dangling")).symlinkTargetType, undefined);
   const listed = async (path, depth) => (await files.list(path, { depth })).map((entry) => entry.path.replace("/home/user/top/", ""));
   assert.deepEqual(await listed("top"), ["a", "b", "dangling", "link"]);
   assert.deepEqual(await listed("top", 5), ["a", "b", "b/c", "dangling", "link"]);

@@ -28,7 +28,66 @@ test("a client with its own settings finds templates and makes sandboxes", async
   const client = new e2b.E2B({ apiKey: process.env.E2B_API_KEY });
   assert.deepEqual([await client.Template.exists("base"), await client.Template.aliasExists("small"), await client.Template.exists("none")], [true, true, false]);
   assert.equal(await sh(await create(t, {}, client.Sandbox), "echo $E2B_TEMPLATE_ID"), "base");
+  const withHeader = (key) => Sandbox.list({ apiHeaders: { Authorization: `Bearer ${key}`, "X-API-KEY": "" } }).nextItems();
+  assert.equal((await withHeader(process.env.E2B_API_KEY)).length, 1);
+  await assert.rejects(withHeader("wrong"), e2b.AuthenticationError);
   await assert.rejects(new e2b.E2B({ apiKey: "wrong" }).Sandbox.create(), e2b.AuthenticationError);
+});
+
+test("templates describe profiles and snapshots", async (t) => {
+  const { Template } = e2b;
+  const listed = await all(Template.list({ limit: 3 }));
+  assert.deepEqual(listed.map((info) => info.templateId), ["base", "code-interpreter-v1", "default", "online", "prepared", "public", "rooted", "small"]);
+  assert.partialDeepStrictEqual(listed.at(-1), { names: ["small"], buildStatus: "ready", cpuCount: 2, memoryMB: 128, diskSizeMB: 8, isDefault: false });
+
+  await (await create(t, { template: "small" })).createSnapshot({ name: "saved" });
+  const { defaultBuild } = await Template.getInfo("saved");
+  assert.partialDeepStrictEqual(defaultBuild, { status: "ready", memoryMB: 128 });
+  assert.deepEqual(await all(Template.listBuilds("saved", { statuses: ["error", "ready"] })), [{ ...defaultBuild, tags: ["default"] }]);
+  assert.deepEqual(await all(Template.listBuilds("saved", { tags: ["v2"] })), []);
+  assert.deepEqual([await Template.delete("saved"), await Template.delete("saved")], [true, false]);
+  await assert.rejects(Template.getInfo("saved"), e2b.TemplateNotFoundError);
+  await assert.rejects(Template.listBuilds("saved").nextItems(), e2b.TemplateNotFoundError);
+  await assert.rejects(Template.delete("small"), /profiles/);
+});
+
+test("a size is chosen at creation, within the profile's", async (t) => {
+  const sandbox = await create(t, { cpuCount: 1, memoryMB: 128 });
+  assert.partialDeepStrictEqual(await sandbox.getInfo(), { cpuCount: 1, memoryMB: 128 });
+  await assert.rejects(sandbox.commands.run("python3 -c 'b\"x\" * 2**29'"), /out of memory/);
+  await assert.rejects(Sandbox.create({ cpuCount: 3 }), /more CPUs/);
+  await assert.rejects(Sandbox.create({ memoryMB: -1 }), /memoryMB/);
+  await sandbox.connect({ onResume: { memoryMB: 256 } }); // as on E2B, one that runs keeps its size
+  await sandbox.pause({ strict: true });
+  await assert.rejects(sandbox.connect({ onResume: { memoryMB: 256 } }), /does not offer a new size/);
+  assert.equal(await state(sandbox), "paused");
+  await sandbox.connect({ onResume: { action: "restore", cpuCount: 1, memoryMB: 128 } });
+  assert.equal(await state(sandbox), "running");
+});
+
+test("a paused sandbox is kept for its retention, counted from the pause", async (t) => {
+  const hour = 3_600_000;
+  const sandbox = await create(t, { lifecycle: { pausedRetentionMs: hour } });
+  const expect = async (which, retention, expires) => {
+    const { lifecycle, pausedExpiresAt } = await which.getInfo();
+    assert.equal(lifecycle.pausedRetentionMs, retention);
+    assert(expires ? pausedExpiresAt >= expires && pausedExpiresAt <= Date.now() + retention : !pausedExpiresAt, `${pausedExpiresAt?.getTime()} for ${expires}`);
+  };
+  await expect(sandbox, hour);
+  await sleep(20);
+  let before = Date.now();
+  await sandbox.pause({ mode: "filesystem" });
+  await expect(sandbox, hour, before + hour);
+  before = Date.now();
+  await Sandbox.setPausedRetention(sandbox.sandboxId, 2 * hour);
+  await expect(sandbox, 2 * hour, before + 2 * hour);
+  await sandbox.setPausedRetention(null);
+  await expect(sandbox);
+  const [copy] = await (await sandbox.connect()).fork({ timeoutMs: 300_000 });
+  t.after(() => copy.kill());
+  await copy.pause();
+  await expect(copy);
+  for (const retention of [1000, 365 * 24 * hour]) await assert.rejects(sandbox.setPausedRetention(retention), { statusCode: 400, message: /retention.ttl/ });
 });
 
 test("an idempotency key gives the same sandbox", async (t) => {
@@ -193,18 +252,27 @@ test("fork", async (t) => {
 test("what is not offered says so", async (t) => {
   const sandbox = await create(t);
   const { Template, Volume, Secret } = e2b;
+  const volume = new Volume("id", "data", process.env.E2B_API_KEY);
   for (const call of [
     () => Template.build(Template().fromBaseImage(), "mine"),
     () => Template.buildInBackground(Template().fromBaseImage(), "mine"),
     () => Template.getBuildStatus({ templateId: "mine", buildId: "1" }),
-    ...["assignTags", "removeTags"].map((call) => () => Template[call]("mine:a", "b")),
+    () => Template.assignTags("mine:a", "b"),
+    () => Template.removeTags("mine", "b"),
     () => Template.getTags("mine"),
-    ...["create", "connect", "getInfo", "destroy"].map((call) => () => Volume[call]("data")),
+    ...["create", "connect", "getInfo"].map((call) => () => Volume[call]("data")),
+    () => Volume.destroy("data"),
     () => Volume.list(),
-    ...["create", "update"].map((call) => () => Secret[call]("name", "value")),
+    ...["list", "makeDir", "getInfo", "exists", "remove"].map((call) => () => volume[call]("/a")),
+    () => volume.readFile("/a"),
+    () => volume.writeFile("/a", "b"),
+    () => volume.updateMetadata("/a", { mode: 0o600 }),
+    () => Secret.create("name", "value"),
+    () => Secret.update("name", "value"),
     ...["getInfo", "exists", "destroy"].map((call) => () => Secret[call]("name")),
     () => Secret.list().nextItems(),
     () => Sandbox.create({ volumeMounts: { "/data": "data" } }),
+    () => Sandbox.create({ network: { exposeLocalhostPorts: false } }),
     () => Sandbox.create({ mcp: { duckduckgo: {} } }),
     () => Sandbox.create({ iam: { tokens: { a: { audience: "b", tokenType: "JWT-SVID" } } } }),
     () => sandbox.updateNetwork({ egressProxy: { address: "proxy.test:1080" } }),
