@@ -17,8 +17,8 @@ type HostedE2B struct {
 // HostedDaytona is the account of the provider daytona.
 type HostedDaytona struct {
 	Key    Source `toml:"key" doc:"The API key, as env:NAME or file:PATH."`
-	APIURL string `toml:"api_url" doc:"Unset, it is DAYTONA_API_URL, or else Daytona's own."`
-	Target string `toml:"target" doc:"The region. Unset, it is DAYTONA_TARGET, or else the organization's default."`
+	APIURL string `toml:"api_url" doc:"An endpoint of the v2 API. Unset, it is DAYTONA_V2_API_URL, or else Daytona's own."`
+	Region string `toml:"region" doc:"Where sandboxes run. Unset, it is the project's default."`
 }
 
 func defaultHosted() Hosted {

@@ -30,7 +30,7 @@ var inherited = []string{
 	"HOME", "USER", "LOGNAME", "TMPDIR", "XDG_", "DBUS_SESSION_BUS_ADDRESS",
 	"SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy",
 	"DOCKER_", "KUBECONFIG",
-	"E2B_API_KEY", "E2B_API_URL", "E2B_SANDBOX_URL", "DAYTONA_API_KEY", "DAYTONA_API_URL", "DAYTONA_TARGET",
+	"E2B_API_KEY", "E2B_API_URL", "E2B_SANDBOX_URL", "DAYTONA_API_KEY", "DAYTONA_API_URL", "DAYTONA_V2_API_URL",
 }
 
 // start starts a server, unless another client has. With replace, it first retires one that is out of date.

@@ -19,6 +19,9 @@ import (
 // leaseMargin lets the guest, which knows the grace period too, be the first to stop.
 const leaseMargin = 2 * time.Minute
 
+// daytonaV0 is Daytona's own older API. Its SDK sends one key to both.
+const daytonaV0 = "https://app.daytona.io/api"
+
 // The URLs follow the SDKs' variables, so that a key goes only where its owner's other programs send it.
 func (s *Service) buildE2B(context.Context) (provider.Provider, error) {
 	settings := s.Config.Hosted.E2B
@@ -31,10 +34,13 @@ func (s *Service) buildE2B(context.Context) (provider.Provider, error) {
 
 func (s *Service) buildDaytona(context.Context) (provider.Provider, error) {
 	settings := s.Config.Hosted.Daytona
+	address := cmp.Or(settings.APIURL, os.Getenv("DAYTONA_V2_API_URL"))
+	if older := strings.TrimRight(os.Getenv("DAYTONA_API_URL"), "/"); address == "" && older != "" && older != daytonaV0 {
+		return nil, fault.New(fault.Unsupported, "DAYTONA_API_URL names a server of Daytona's v0 API, whose key must not go to Daytona's own v2 API").
+			Fix("unset it and run `airlock stop`, or set hosted.daytona.api_url to an endpoint of the v2 API")
+	}
 	return s.buildHosted("daytona", settings.Key, func(key string) (hosted.Service, error) {
-		return daytona.New(daytona.Options{
-			Key: key, APIURL: cmp.Or(settings.APIURL, os.Getenv("DAYTONA_API_URL")), Target: cmp.Or(settings.Target, os.Getenv("DAYTONA_TARGET")),
-		})
+		return daytona.New(daytona.Options{Key: key, APIURL: address, Region: settings.Region})
 	})
 }
 

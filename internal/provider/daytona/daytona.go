@@ -1,10 +1,9 @@
-// Package daytona is the client of Daytona's API with which package hosted runs sandboxes there.
+// Package daytona is the client of Daytona's v2 API with which package hosted runs sandboxes there.
 package daytona
 
 import (
 	"cmp"
 	"context"
-	"math"
 	"net/http"
 	"net/url"
 	"time"
@@ -15,132 +14,138 @@ import (
 
 const (
 	name     = "Daytona"
-	pageSize = "100"
-	never    = -1 // as an interval
+	pageSize = "200"
+	// platformImage is our word for the image that Daytona boots when none is named.
+	platformImage = "default"
+	// queueSeconds is how long a start may wait for capacity. Left to itself, it would wait a day.
+	queueSeconds = int(hosted.ChangeLimit / time.Second)
 )
 
 // Options says which account to use.
 type Options struct {
 	Key    string
 	APIURL string // if empty, Daytona's own
-	Target string // a region; if empty, the organization's default
+	Region string // if empty, the project's default
 }
 
 // Service implements hosted.Service.
 type Service struct {
 	api    hosted.Client
-	target string
+	region string
 }
 
 var _ hosted.Service = (*Service)(nil)
 
 // New returns a client. It does not call the service.
 func New(options Options) (*Service, error) {
-	address, err := hosted.CheckURL("hosted.daytona.api_url", cmp.Or(options.APIURL, "https://app.daytona.io/api"))
-	header := http.Header{"Authorization": {"Bearer " + options.Key}}
-	return &Service{api: hosted.Client{Service: name, URL: address, Header: header, Key: options.Key}, target: options.Target}, err
+	address, err := hosted.CheckURL("hosted.daytona.api_url", cmp.Or(options.APIURL, "https://api.daytona.com"))
+	return &Service{api: clientOf(address, options.Key), region: options.Region}, err
+}
+
+func clientOf(address, token string) hosted.Client {
+	return hosted.Client{Service: name, URL: address, Header: http.Header{"Authorization": {"Bearer " + token}}, Key: token}
 }
 
 // Describe implements hosted.Service.
 func (*Service) Describe() hosted.Description {
-	return hosted.Description{Name: name, ImageWord: "snapshot", DefaultImage: "daytona-medium", Isolation: "a Daytona sandbox for each phase", OwnPath: true}
+	return hosted.Description{
+		Name: name, ImageWord: "Daytona image", DefaultImage: platformImage, Isolation: "a Daytona sandbox for each phase", OwnPath: true,
+		Size: "a sandbox on Daytona may grow to the limits of the account", SizeFix: "lower those at Daytona",
+	}
 }
 
-// policy is what we ask of a sandbox, and then read back.
-type policy struct {
-	Public             bool `json:"public"`
-	NetworkBlockAll    bool `json:"networkBlockAll"`
-	AutoStopInterval   int  `json:"autoStopInterval"` // in minutes
-	AutoDeleteInterval int  `json:"autoDeleteInterval"`
+// lifecycle says what Daytona does to a sandbox by itself.
+type lifecycle struct {
+	TimeoutSeconds    int    `json:"timeout_seconds"`
+	OnTimeout         string `json:"on_timeout"`
+	IdleExpirySeconds int    `json:"idle_expiry_seconds"`
+	OnIdleTimeout     string `json:"on_idle_timeout,omitempty"`
+	WakeOnRequest     bool   `json:"wake_on_request"`
 }
 
-// creation names no resources, which a snapshot has and Daytona refuses beside one.
+// lifecycleOf leaves nothing to the project's defaults, which may delete.
+func lifecycleOf(lease time.Duration) lifecycle {
+	const never = -1
+	return lifecycle{TimeoutSeconds: hosted.LeaseSeconds(lease), OnTimeout: "stop", IdleExpirySeconds: never}
+}
+
 type creation struct {
-	policy
-	Name     string            `json:"name"`
-	Snapshot string            `json:"snapshot"`
-	Target   string            `json:"target,omitempty"`
-	Labels   map[string]string `json:"labels"`
+	Name          string            `json:"name"`
+	Image         string            `json:"image,omitempty"`
+	Region        string            `json:"region_id,omitempty"`
+	Architecture  string            `json:"cpu_arch"`
+	User          string            `json:"user"`
+	Labels        map[string]string `json:"labels"`
+	Persistent    bool              `json:"persistent"`
+	Network       rules             `json:"network_policy"`
+	Lifecycle     lifecycle         `json:"lifecycle_policy"`
+	CreateTimeout int               `json:"create_timeout_seconds"`
 }
 
 type sandbox struct {
-	policy
-	ID               string            `json:"id"`
-	Labels           map[string]string `json:"labels"`
-	State            string            `json:"state"`
-	DesiredState     string            `json:"desiredState"`
-	ErrorReason      string            `json:"errorReason"`
-	NetworkAllowList string            `json:"networkAllowList"`
-	DomainAllowList  string            `json:"domainAllowList"`
-	AutoDestroyAt    string            `json:"autoDestroyAt"`
-	ToolboxProxyURL  string            `json:"toolboxProxyUrl"`
+	ID              string            `json:"id"`
+	Labels          map[string]string `json:"labels"`
+	Status          string            `json:"status"`
+	StartPending    bool              `json:"start_pending"`
+	Error           string            `json:"error"`
+	Persistent      bool              `json:"persistent"`
+	Spot            bool              `json:"spot"`
+	Lifecycle       lifecycle         `json:"lifecycle_policy"`
+	ToolboxProxyURL string            `json:"toolbox_proxy_url"`
 }
 
-func (s sandbox) deleted() bool {
-	return s.DesiredState == "destroyed" || s.State == "destroying" || s.State == "destroyed"
-}
+func (s sandbox) deleted() bool { return s.Status == "deleting" || s.Status == "deleted" }
 
 func (s sandbox) state() hosted.State {
-	if s.deleted() {
-		return hosted.Gone
-	}
-	// A call changes the desired state at once, and the state when a runner gets to it.
-	switch wanted := s.DesiredState; s.State {
-	case "started":
-		if wanted == "stopped" || wanted == "paused" {
-			return hosted.Changing
-		}
+	switch s.Status {
+	case "running":
 		return hosted.Running
-	case "stopped", "paused", "archived", "archiving":
-		if wanted == "started" {
+	case "stopped", "paused": // a start discards the memory of one that is paused
+		if s.StartPending {
 			return hosted.Changing
 		}
 		return hosted.Stopped
-	case "unknown": // also that of a sandbox that no runner has seen yet
-		if wanted == "started" {
-			return hosted.Changing
-		}
-	case "creating", "restoring", "starting", "stopping", "pending_build", "building_snapshot", "pulling_snapshot",
-		"resizing", "snapshotting", "forking", "pausing", "resuming":
+	case "queued", "pending", "assigned", "booting", "pausing", "stopping":
 		return hosted.Changing
 	}
 	return hosted.Gone
 }
 
 func (s sandbox) machine() hosted.Machine {
-	return hosted.Machine{ID: s.ID, Labels: s.Labels, State: s.state(), Reason: cmp.Or(s.ErrorReason, "its state is "+s.State)}
+	return hosted.Machine{ID: s.ID, Labels: s.Labels, State: s.state(), Reason: cmp.Or(s.Error, "its status is "+s.Status)}
 }
 
 func (s sandbox) flaw() string {
-	switch {
-	case !s.NetworkBlockAll || s.NetworkAllowList != "" || s.DomainAllowList != "":
-		return "its network is not blocked"
-	case s.Public:
-		return "its ports are public"
-	case s.AutoDeleteInterval >= 0 || s.AutoDestroyAt != "":
-		return "it would be deleted, with the workspace, by its auto-delete interval or its time to live"
+	switch life := s.Lifecycle; {
+	case !s.Persistent || s.Spot:
+		return "its disk would not last"
+	case life.OnTimeout != "stop" && life.OnTimeout != "pause" || life.OnIdleTimeout == "delete":
+		return "its lifecycle policy would delete it, with the workspace"
 	}
 	return ""
 }
 
-func pathOf(id string) string { return "/sandbox/" + url.PathEscape(id) }
+func pathOf(id string) string { return "/sandboxes/" + url.PathEscape(id) }
 
-// Create implements hosted.Service.
+// Create implements hosted.Service. A port is reachable only once it is exposed, and we expose none in public.
 func (s *Service) Create(ctx context.Context, order hosted.Order) (string, error) {
-	made, _, err := hosted.Ask[sandbox](ctx, s.api, hosted.Call{Method: http.MethodPost, Path: "/sandbox", Body: hosted.JSON(creation{
-		policy: policy{NetworkBlockAll: true, AutoStopInterval: int(math.Ceil(order.Lease.Minutes())), AutoDeleteInterval: never},
-		Name:   order.Name, Snapshot: order.Image, Target: s.target, Labels: order.Labels,
-	})})
-	if fault.Is(err, fault.Conflict) { // names are unique, so an attempt whose answer was lost may have made it
-		if first, getErr := s.get(ctx, order.Name); getErr == nil {
-			return first.ID, nil
-		}
+	wanted := creation{
+		Name: order.Name, Region: s.region, Architecture: "amd64", User: "root", Labels: order.Labels,
+		Persistent: true, Network: rules{BlockAll: true}, Lifecycle: lifecycleOf(order.Lease), CreateTimeout: queueSeconds,
 	}
+	if order.Image != platformImage {
+		wanted.Image = order.Image
+	}
+	header := http.Header{"Idempotency-Key": {order.Name}}
+	if s.region != "" {
+		header.Set("X-Daytona-Region", s.region)
+	}
+	made, _, err := hosted.Ask[sandbox](ctx, s.api, hosted.Call{Method: http.MethodPost, Path: "/sandboxes", Header: header, Body: hosted.JSON(wanted)})
 	return made.ID, err
 }
 
-func (s *Service) get(ctx context.Context, idOrName string) (sandbox, error) {
-	found, _, err := hosted.Ask[sandbox](ctx, s.api, hosted.Call{Method: http.MethodGet, Path: pathOf(idOrName)})
+func (s *Service) get(ctx context.Context, id string) (sandbox, error) {
+	found, _, err := hosted.Ask[sandbox](ctx, s.api, hosted.Call{Method: http.MethodGet, Path: pathOf(id)})
 	return found, err
 }
 
@@ -148,13 +153,17 @@ func (s *Service) get(ctx context.Context, idOrName string) (sandbox, error) {
 func (s *Service) Get(ctx context.Context, id string) (hosted.Machine, error) {
 	found, err := s.get(ctx, id)
 	m := found.machine()
-	m.Flaw = found.flaw()
+	if err != nil || m.State != hosted.Running && m.State != hosted.Stopped {
+		return m, err
+	}
+	network, _, err := hosted.Ask[networkPolicy](ctx, s.api, hosted.Call{Method: http.MethodGet, Path: pathOf(id) + "/network-policy"})
+	m.Flaw, m.Unready = cmp.Or(network.flaw(), found.flaw()), m.State == hosted.Running && !network.Applied.closed()
 	return m, err
 }
 
 type page struct {
-	Items      []sandbox `json:"items"`
-	NextCursor string    `json:"nextCursor"`
+	Sandboxes  []sandbox `json:"sandboxes"`
+	NextCursor string    `json:"next_cursor"`
 }
 
 // List implements hosted.Service.
@@ -164,8 +173,8 @@ func (s *Service) List(ctx context.Context, label, value string) ([]hosted.Machi
 		if cursor != "" {
 			query.Set("cursor", cursor)
 		}
-		found, _, err := hosted.Ask[page](ctx, s.api, hosted.Call{Method: http.MethodGet, Path: "/sandbox?" + query.Encode()})
-		for _, item := range found.Items {
+		found, _, err := hosted.Ask[page](ctx, s.api, hosted.Call{Method: http.MethodGet, Path: "/sandboxes/search?" + query.Encode()})
+		for _, item := range found.Sandboxes {
 			if !item.deleted() {
 				machines = append(machines, item.machine())
 			}
@@ -174,9 +183,9 @@ func (s *Service) List(ctx context.Context, label, value string) ([]hosted.Machi
 	})
 }
 
-// Start implements hosted.Service. The lease is the one that Create gave.
+// Start implements hosted.Service. The lease is the one that Create or Renew last gave, and begins anew.
 func (s *Service) Start(ctx context.Context, id string, _ time.Duration) error {
-	return s.api.Tell(ctx, hosted.Call{Method: http.MethodPost, Path: pathOf(id) + "/start"})
+	return s.api.Tell(ctx, hosted.Call{Method: http.MethodPost, Path: pathOf(id) + "/start", Body: hosted.JSON(map[string]int{"queue_timeout_seconds": queueSeconds})})
 }
 
 // Stop implements hosted.Service.
@@ -187,7 +196,7 @@ func (s *Service) Stop(ctx context.Context, id string) error {
 // Delete implements hosted.Service.
 func (s *Service) Delete(ctx context.Context, id string) error {
 	err := s.api.Tell(ctx, hosted.Call{Method: http.MethodDelete, Path: pathOf(id)})
-	if err != nil && !fault.Is(err, fault.NotFound) { // it refuses to delete twice
+	if err != nil && !fault.Is(err, fault.NotFound) { // an attempt whose answer was lost may have done it
 		if found, getErr := s.get(ctx, id); getErr == nil && found.deleted() {
 			return nil
 		}
@@ -196,6 +205,6 @@ func (s *Service) Delete(ctx context.Context, id string) error {
 }
 
 // Renew implements hosted.Service.
-func (s *Service) Renew(ctx context.Context, id string, _ time.Duration) error {
-	return s.api.Tell(ctx, hosted.Call{Method: http.MethodPost, Path: pathOf(id) + "/last-activity"})
+func (s *Service) Renew(ctx context.Context, id string, lease time.Duration) error {
+	return s.api.Tell(ctx, hosted.Call{Method: http.MethodPatch, Path: pathOf(id) + "/lifecycle-policy", Body: hosted.JSON(lifecycleOf(lease))})
 }

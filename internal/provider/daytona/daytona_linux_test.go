@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"testing"
 
+	"github.com/airlock-run/airlock/internal/e2e"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/provider/daytona/daytonatest"
 	"github.com/airlock-run/airlock/internal/provider/hosted/hostedtest"
@@ -35,14 +36,21 @@ func TestConformance(t *testing.T) {
 
 func TestSession(t *testing.T) {
 	service, server := standIn(t)
-	hostedtest.RunSession(t, "daytona", service, "DAYTONA_API_KEY="+daytonatest.Key, "DAYTONA_API_URL="+server.URL)
+	hostedtest.RunSession(t, "daytona", service, "DAYTONA_API_KEY="+daytonatest.Key, "DAYTONA_V2_API_URL="+server.URL)
+}
+
+func TestTheKeyOfAnOlderServerIsNotSentToDaytona(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	h.Env = []string{"DAYTONA_API_URL=http://127.0.0.1:1/api", "DAYTONA_V2_API_URL=", "DAYTONA_API_KEY="} // with no key, nothing is sent in any case
+	h.Fails(125, []string{"run", "--provider", "daytona", "--", "true"}, "DAYTONA_API_URL", "hosted.daytona.api_url")
 }
 
 func TestTheSDKAcceptsTheStandIn(t *testing.T) {
 	node := testenv.Node(t, "@daytona/sdk")
 	_, server := standIn(t)
-	cmd := exec.CommandContext(t.Context(), node, "testdata/sdk.mjs", server.URL, daytonatest.Key)
-	cmd.Env = []string{} // no variable may send the SDK, or its telemetry, elsewhere
+	cmd := exec.CommandContext(t.Context(), node, "testdata/sdk.mjs")
+	cmd.Env = []string{"DAYTONA_V2_API_URL=" + server.URL, "DAYTONA_API_KEY=" + daytonatest.Key} // no other variable may send the SDK, or its telemetry, elsewhere
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, output)
 	}

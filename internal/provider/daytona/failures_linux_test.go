@@ -1,6 +1,7 @@
 package daytona
 
 import (
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -33,7 +34,7 @@ func newRig(t *testing.T, lease time.Duration) rig {
 func (r rig) wantStates(t *testing.T, want ...string) {
 	t.Helper()
 	var states []string
-	r.server.Each(func(box *daytonatest.Sandbox) { states = append(states, box.State) })
+	r.server.Each(func(box *daytonatest.Sandbox) { states = append(states, box.Status) })
 	if slices.Sort(states); !slices.Equal(states, want) {
 		t.Errorf("the sandboxes are %q, want %q", states, want)
 	}
@@ -54,10 +55,12 @@ func (r rig) failCall(text string, nth int64) {
 func TestASandboxThatIsNotAsOrderedRunsNothing(t *testing.T) {
 	r := newRig(t, hostedtest.Lease)
 	for want, change := range map[string]func(*daytonatest.Sandbox){
-		"network is not blocked": func(box *daytonatest.Sandbox) { box.NetworkBlockAll = false },
-		"ports are public":       func(box *daytonatest.Sandbox) { box.Public = true },
-		"auto-delete":            func(box *daytonatest.Sandbox) { box.AutoDeleteInterval = 0 },
-		"time to live":           func(box *daytonatest.Sandbox) { box.AutoDestroyAt = "2030-01-01T00:00:00Z" },
+		"network is not blocked": func(box *daytonatest.Sandbox) { box.Network.Desired = nil },
+		"is not blocked":         func(box *daytonatest.Sandbox) { box.Network.Desired.AllowCIDRs = []string{"192.0.2.0/24"} },
+		"could not be applied":   func(box *daytonatest.Sandbox) { box.Network.Applied, box.Network.Error = nil, "no firewall" },
+		"disk would not last":    func(box *daytonatest.Sandbox) { box.Persistent = false },
+		"would delete it":        func(box *daytonatest.Sandbox) { box.Lifecycle.OnTimeout = "delete" },
+		"policy would delete":    func(box *daytonatest.Sandbox) { box.Lifecycle.OnIdleTimeout = "delete" },
 	} {
 		r.server.Hook(daytonatest.Hooks{Created: change, Around: func(w http.ResponseWriter, request *http.Request, next http.Handler) {
 			if !strings.HasPrefix(request.URL.Path, "/api/") {
@@ -70,15 +73,39 @@ func TestASandboxThatIsNotAsOrderedRunsNothing(t *testing.T) {
 		}
 		r.wantStates(t)
 	}
+
+	r.server.Hook(daytonatest.Hooks{Created: func(box *daytonatest.Sandbox) { box.PublicPorts = true }})
+	_, err := r.Create(t.Context(), r.Spec(t))
+	providertest.WantFault(t, "Create with a public port", err, fault.Unsupported)
+	r.wantStates(t)
 }
 
-func TestASnapshotsPathIsFoundOnce(t *testing.T) {
+func TestNothingRunsBeforeTheNetworkPolicyIsInForce(t *testing.T) {
+	r := newRig(t, hostedtest.Lease)
+	const slowReads = 3
+	var reads atomic.Int64
+	r.server.Hook(daytonatest.Hooks{
+		Created: func(box *daytonatest.Sandbox) { box.Network.Applied = nil },
+		Around: func(w http.ResponseWriter, request *http.Request, next http.Handler) {
+			if strings.HasSuffix(request.URL.Path, "/network-policy") && reads.Add(1) > slowReads {
+				r.server.Each(func(box *daytonatest.Sandbox) { box.Network.Applied = box.Network.Desired })
+			}
+			if !strings.HasPrefix(request.URL.Path, "/api/") && reads.Load() <= slowReads {
+				t.Errorf("the sandbox was used: %s", request.URL.Path)
+			}
+			next.ServeHTTP(w, request)
+		},
+	})
+	r.Start(t, r.Spec(t)).Want(t, `echo ran`, "ran")
+}
+
+func TestAnImagesPathIsFoundOnce(t *testing.T) {
 	r := newRig(t, hostedtest.Lease)
 	r.wantStates(t)
 	r.Reopen(t)
 	r.failCall("/", 1)
-	image, err := r.ResolveImage(t.Context(), "docker.io/library/daytona-medium:latest", nil)
-	if err != nil || image.ID != "daytona-medium" || !slices.Equal(image.Env, []string{"PATH=" + daytonatest.Path}) {
+	image, err := r.ResolveImage(t.Context(), "docker.io/library/default:latest", nil)
+	if err != nil || image.ID != "default" || !slices.Equal(image.Env, []string{"PATH=" + daytonatest.Path}) {
 		t.Errorf("got %+v, %v", image, err)
 	}
 	_, err = r.ResolveImage(t.Context(), "host", nil)
@@ -96,7 +123,7 @@ func TestAMoveThatFailsLosesNothing(t *testing.T) {
 	for _, step := range []struct {
 		call string
 		nth  int64
-	}{{"upload", 1}, {"/start", 1}, {"execute", 4}, {"preview-url", 3}} {
+	}{{"upload", 1}, {"/start", 1}, {"/wait", 4}, {"preview-url", 3}} {
 		r.failCall(step.call, step.nth)
 		if _, err := r.Create(t.Context(), spec); !fault.Is(err, fault.Unavailable) {
 			t.Fatalf("%v: got %v", step, err)
@@ -107,7 +134,7 @@ func TestAMoveThatFailsLosesNothing(t *testing.T) {
 	// The old machine stays behind, as after a crash at the very end.
 	r.failCall("DELETE", 1)
 	r.Start(t, spec).Want(t, describe, before)
-	r.wantStates(t, "started", "stopped")
+	r.wantStates(t, "running", "stopped")
 	r.Reopen(t)
 	resources, err := r.List(t.Context())
 	must(t, err)
@@ -116,7 +143,7 @@ func TestAMoveThatFailsLosesNothing(t *testing.T) {
 			must(t, r.Remove(t.Context(), resource.Name))
 		}
 	}
-	r.wantStates(t, "started")
+	r.wantStates(t, "running")
 	var own string
 	r.server.Each(func(box *daytonatest.Sandbox) { own = box.Name })
 	must(t, r.Remove(t.Context(), own))
@@ -139,8 +166,8 @@ func TestAMissingMachineIsNeverAnEmptyWorkspace(t *testing.T) {
 	}
 	r.server.Hook(daytonatest.Hooks{})
 
-	for _, state := range []string{"error", "a_state_of_the_future"} {
-		r.server.Each(func(box *daytonatest.Sandbox) { box.State = state })
+	for _, state := range []string{"failed", "lost", "a_state_of_the_future"} {
+		r.server.Each(func(box *daytonatest.Sandbox) { box.Status = state })
 		_, err := r.Connect(t.Context(), spec)
 		providertest.WantFault(t, "Connect in "+state, err, fault.NotFound)
 		_, err = r.Create(t.Context(), spec)
@@ -150,18 +177,20 @@ func TestAMissingMachineIsNeverAnEmptyWorkspace(t *testing.T) {
 		}
 		r.wantStates(t, state)
 	}
-	r.server.Each(func(box *daytonatest.Sandbox) { box.State = "started" })
+	r.server.Each(func(box *daytonatest.Sandbox) { box.Status = "running" })
 	r.Start(t, spec).Want(t, `cat kept`, "work")
 }
 
 func TestLostAnswersLeasesAndAKilledGuest(t *testing.T) {
 	r := newRig(t, 200*time.Millisecond)
-	var creations, renewals atomic.Int64
+	var creations, renewals, waits atomic.Int64
 	r.server.Hook(daytonatest.Hooks{Around: func(w http.ResponseWriter, request *http.Request, next http.Handler) {
-		if strings.HasSuffix(request.URL.Path, "/last-activity") {
+		if strings.HasSuffix(request.URL.Path, "/lifecycle-policy") {
 			renewals.Add(1)
 		}
-		if request.Method == http.MethodPost && request.URL.Path == "/api/sandbox" && creations.Add(1) == 1 {
+		if strings.HasSuffix(request.URL.Path, "/wait") && waits.Add(1) == 1 {
+			_, _ = io.WriteString(w, `{"reason":"timed_out"}`)
+		} else if request.Method == http.MethodPost && request.URL.Path == "/api/sandboxes" && creations.Add(1) == 1 {
 			next.ServeHTTP(httptest.NewRecorder(), request)
 			w.WriteHeader(http.StatusBadGateway)
 		} else {
@@ -170,13 +199,13 @@ func TestLostAnswersLeasesAndAKilledGuest(t *testing.T) {
 	}})
 	spec := r.Spec(t)
 	s := r.Start(t, spec)
-	r.wantStates(t, "started")
+	r.wantStates(t, "running")
 	testenv.Eventually(t, "the lease to be renewed", func() bool { return renewals.Load() >= 2 })
 
 	var id string
 	r.server.Each(func(box *daytonatest.Sandbox) {
-		if id = box.ID; box.AutoStopInterval != 1 || len(box.Env) > 0 {
-			t.Errorf("want a lease of one minute and no variables: %+v", box)
+		if id = box.ID; box.Lifecycle != (daytonatest.Lifecycle{TimeoutSeconds: 1, OnTimeout: "stop"}) || len(box.Env) > 0 {
+			t.Errorf("want a lease of one second and no variables: %+v", box)
 		}
 	})
 	guest := s.Output(t, providertest.Shell(`echo work >kept; sleep 7042 & echo $PPID`))

@@ -5,76 +5,135 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/provider/hosted"
 )
 
-// commandSeconds replaces the toolbox's default timeout of ten.
-const commandSeconds = 240
+const (
+	commandLimit = 4 * time.Minute
+	// waitRound is short enough for a proxy that drops quiet connections.
+	waitRound = "30000" // milliseconds
+	maxOutput = 1 << 20
+)
 
 // toolbox is the daemon in a sandbox, with the proxy before it.
 type toolbox struct {
-	hosted.Client
-	api hosted.Client
-	id  string
-}
-
-// link is where a proxy is.
-type link struct {
-	URL   string `json:"url"`
-	Token string `json:"token"`
+	api     hosted.Client
+	id, url string
 }
 
 // Open implements hosted.Service.
 func (s *Service) Open(ctx context.Context, id string, _ time.Duration) (hosted.Access, error) {
 	found, err := s.get(ctx, id)
-	proxy := link{URL: found.ToolboxProxyURL}
-	if err == nil && proxy.URL == "" {
-		proxy, _, err = hosted.Ask[link](ctx, s.api, hosted.Call{Method: http.MethodGet, Path: pathOf(id) + "/toolbox-proxy-url"})
-	}
 	if err != nil {
 		return nil, err
 	}
-	t := toolbox{Client: s.api, api: s.api, id: id}
-	t.URL, err = hosted.CheckURL("Daytona's toolboxProxyUrl", proxy.URL)
-	t.URL += "/" + url.PathEscape(id)
-	return t, err
+	// The URL has a place for the id, or else the id follows it.
+	address := strings.NewReplacer("{sandboxId}", url.PathEscape(id), "{sandbox_id}", url.PathEscape(id)).Replace(found.ToolboxProxyURL)
+	if address == found.ToolboxProxyURL {
+		address = strings.TrimSuffix(address, "/") + "/" + url.PathEscape(id)
+	}
+	address, err = hosted.CheckURL("Daytona's toolbox_proxy_url", address)
+	return toolbox{api: s.api, id: id, url: address}, err
+}
+
+type grant struct {
+	Operations []string `json:"operations"`
+	Ports      [0]int   `json:"ports"`
+}
+
+// client has a token of this sandbox for one operation, so that the API key never goes to a sandbox.
+// Each use gets a new one, since a move of many files may outlast any.
+func (t toolbox) client(ctx context.Context, operation string) (hosted.Client, error) {
+	minted, _, err := hosted.Ask[struct {
+		Token string `json:"access_token"`
+	}](ctx, t.api, hosted.Call{Method: http.MethodPost, Path: pathOf(t.id) + "/access-token", Body: hosted.JSON(grant{Operations: []string{operation}})})
+	return clientOf(t.url, minted.Token), err
 }
 
 func (t toolbox) Upload(ctx context.Context, path string, content []byte) error {
-	return t.Tell(ctx, hosted.Upload("/files/upload-v2?"+url.Values{"path": {path}}.Encode(), content))
+	client, err := t.client(ctx, "toolbox:fs")
+	if err != nil {
+		return err
+	}
+	return client.Tell(ctx, hosted.Upload("/files/upload?"+url.Values{"path": {path}}.Encode(), content))
 }
 
 type command struct {
-	Command string `json:"command"`
-	Cwd     string `json:"cwd"`
-	Timeout int    `json:"timeout"`
+	Argv     []string `json:"argv"`
+	Cwd      string   `json:"cwd"`
+	KeepLogs string   `json:"keepLogs"`
 }
 
-type outcome struct {
-	ExitCode *int   `json:"exitCode"`
-	Result   string `json:"result"`
+type exit struct {
+	Reason string `json:"reason"`
+	Code   *int   `json:"exitCode"`
 }
 
-// Run uses sudo unless the snapshot's user, who runs the toolbox, is root.
+// Run relies on Create, which made root the sandbox's user.
 func (t toolbox) Run(ctx context.Context, script string) (hosted.Result, error) {
-	const asRoot = `if test "$(id -u)" = 0; then sudo=; else sudo='sudo -n'; fi; exec $sudo /bin/sh -c "$0" sh "$PATH"`
-	ended, _, err := hosted.Ask[outcome](ctx, t.Client, hosted.Call{Method: http.MethodPost, Path: "/process/execute", Once: true, Body: hosted.JSON(command{
-		Command: "/bin/sh -c " + hosted.Quote(asRoot) + " " + hosted.Quote(script), Cwd: "/", Timeout: commandSeconds,
-	})})
+	ctx, cancel := context.WithTimeoutCause(ctx, commandLimit, fault.New(fault.Unavailable, "a command on Daytona did not end in %s", commandLimit).Fix("try again"))
+	defer cancel()
+	client, err := t.client(ctx, "toolbox:exec")
 	if err != nil {
 		return hosted.Result{}, err
 	}
-	if ended.ExitCode == nil {
-		return hosted.Result{}, fault.New(fault.Unavailable, "Daytona did not say how a command ended").Fix("try again")
+	started, _, err := hosted.Ask[struct{ ID string }](ctx, client, hosted.Call{Method: http.MethodPost, Path: "/processes", Once: true, Body: hosted.JSON(command{
+		Argv: []string{"/bin/sh", "-c", `exec /bin/sh -c "$0" sh "$PATH"`, script}, Cwd: "/", KeepLogs: "on_exit_ttl",
+	})})
+	process := "/processes/" + url.PathEscape(started.ID)
+	const stillRunning = "timed_out" // it is the wait that has
+	ended := exit{Reason: stillRunning}
+	for err == nil && ended.Reason == stillRunning {
+		ended, _, err = hosted.Ask[exit](ctx, client, hosted.Call{Method: http.MethodGet, Path: process + "/wait?timeoutMs=" + waitRound})
 	}
-	return hosted.Result{Code: *ended.ExitCode, Output: ended.Result}, nil
+	if err != nil {
+		return hosted.Result{}, err
+	}
+	if ended.Code == nil {
+		return hosted.Result{}, fault.New(fault.Unavailable, "a command on Daytona ended with no exit code: %.80q", ended.Reason).Fix("try again")
+	}
+	output, err := outputOf(ctx, client, process)
+	return hosted.Result{Code: *ended.Code, Output: output}, err
 }
 
-// Port gives the sandbox's own token, so that the API key never goes to a port.
+type logPage struct {
+	Frames []struct {
+		Channel string `json:"channel"`
+		Data    []byte `json:"data"`
+	} `json:"frames"`
+	NextCursor string `json:"nextCursor"`
+	EOF        bool   `json:"eof"`
+	Truncated  bool   `json:"truncatedHead"`
+}
+
+func outputOf(ctx context.Context, client hosted.Client, process string) (string, error) {
+	var output []byte
+	for query := (url.Values{"encoding": {"base64"}}); ; {
+		page, _, err := hosted.Ask[logPage](ctx, client, hosted.Call{Method: http.MethodGet, Path: process + "/logs?" + query.Encode()})
+		for _, frame := range page.Frames {
+			if frame.Channel == "stdout" || frame.Channel == "stderr" {
+				output = append(output, frame.Data...)
+			}
+		}
+		if page.Truncated || len(output) > maxOutput {
+			return "", fault.New(fault.TooLarge, "a command on Daytona printed more than can be read back")
+		}
+		if err != nil || page.EOF || len(page.Frames) == 0 {
+			return string(output), err
+		}
+		query.Set("cursor", page.NextCursor)
+	}
+}
+
+// Port exposes a port in private, and gives its token.
 func (t toolbox) Port(ctx context.Context, port int) (string, http.Header, error) {
-	preview, _, err := hosted.Ask[link](ctx, t.api, hosted.Call{Method: http.MethodGet, Path: fmt.Sprintf("%s/ports/%d/preview-url", pathOf(t.id), port)})
+	preview, _, err := hosted.Ask[struct{ URL, Token string }](ctx, t.api, hosted.Call{Method: http.MethodPost, Path: fmt.Sprintf("%s/ports/%d/preview-url", pathOf(t.id), port)})
+	if err == nil && preview.Token == "" {
+		err = fault.New(fault.Unsupported, "port %d of the Daytona sandbox %s is public", port, t.id).Fix("make it private at Daytona")
+	}
 	return preview.URL, http.Header{"X-Daytona-Preview-Token": {preview.Token}, "X-Daytona-Skip-Preview-Warning": {"true"}}, err
 }

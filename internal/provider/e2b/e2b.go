@@ -4,20 +4,18 @@ package e2b
 import (
 	"cmp"
 	"context"
-	"math"
 	"net/http"
 	"net/url"
 	"time"
 
+	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/provider/hosted"
 )
 
 const (
 	name          = "E2B"
 	defaultDomain = "e2b.app"
-	// maxTimeout is the most that every plan allows.
-	maxTimeout = time.Hour
-	pageSize   = "100"
+	pageSize      = "100"
 )
 
 // Options says which account to use.
@@ -47,7 +45,10 @@ func New(options Options) (_ *Service, err error) {
 
 // Describe implements hosted.Service.
 func (*Service) Describe() hosted.Description {
-	return hosted.Description{Name: name, ImageWord: "template", DefaultImage: "base", Isolation: "an E2B sandbox for each phase"}
+	return hosted.Description{
+		Name: name, ImageWord: "template", DefaultImage: "base", Isolation: "an E2B sandbox for each phase",
+		Size: "a sandbox on E2B has the size of its template", SizeFix: "choose a template of the right size with --image",
+	}
 }
 
 type network struct {
@@ -66,12 +67,11 @@ type creation struct {
 }
 
 type timeout struct {
-	Seconds int `json:"timeout"`
+	Seconds int   `json:"timeout"`
+	Memory  *bool `json:"memory,omitempty"`
 }
 
-func timeoutOf(lease time.Duration) timeout {
-	return timeout{int(math.Ceil(min(lease, maxTimeout).Seconds()))}
-}
+func timeoutOf(lease time.Duration) timeout { return timeout{Seconds: hosted.LeaseSeconds(lease)} }
 
 type detail struct {
 	SandboxID string            `json:"sandboxID"`
@@ -79,6 +79,7 @@ type detail struct {
 	Metadata  map[string]string `json:"metadata"`
 	Internet  *bool             `json:"allowInternetAccess"`
 	Network   network           `json:"network"`
+	Retention *int64            `json:"pausedRetentionSeconds"`
 	Lifecycle struct {
 		OnTimeout string `json:"onTimeout"`
 	} `json:"lifecycle"`
@@ -106,6 +107,8 @@ func (d detail) flaw() string {
 		return "its ports are public"
 	case d.Lifecycle.OnTimeout != "pause":
 		return "it would be deleted, with the workspace, at its timeout"
+	case d.Retention != nil:
+		return "it would be deleted, with the workspace, at the end of its paused retention"
 	}
 	return ""
 }
@@ -117,7 +120,7 @@ func (s *Service) Create(ctx context.Context, order hosted.Order) (string, error
 	made, _, err := hosted.Ask[detail](ctx, s.api, hosted.Call{
 		Method: http.MethodPost, Path: "/v2/sandboxes", Header: http.Header{"Idempotency-Key": {order.Name}},
 		Body: hosted.JSON(creation{
-			TemplateID: order.Image, Timeout: timeoutOf(order.Lease).Seconds, Metadata: order.Labels,
+			TemplateID: order.Image, Timeout: hosted.LeaseSeconds(order.Lease), Metadata: order.Labels,
 			Network: network{AllowPublicTraffic: new(false)}, AutoPause: true,
 		}),
 	})
@@ -149,7 +152,12 @@ func (s *Service) List(ctx context.Context, label, value string) ([]hosted.Machi
 
 // Start implements hosted.Service.
 func (s *Service) Start(ctx context.Context, id string, lease time.Duration) error {
-	_, err := s.Open(ctx, id, lease)
+	request := timeoutOf(lease)
+	_, err := s.connect(ctx, id, request)
+	if fault.Is(err, fault.Conflict) { // one that was paused while its daemon hung comes back only from its disk
+		request.Memory = new(false)
+		_, err = s.connect(ctx, id, request)
+	}
 	return err
 }
 

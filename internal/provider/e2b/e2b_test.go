@@ -33,6 +33,7 @@ func TestEachPartOfThePolicyIsReadBack(t *testing.T) {
 	for change, want := range map[string]string{
 		`{}`: "", `{"allowInternetAccess":null}`: "network", `{"allowInternetAccess":true}`: "network", `{"network":{"allowOut":["a.test"]}}`: "network",
 		`{"network":{"allowPublicTraffic":null}}`: "public", `{"network":{"allowPublicTraffic":true}}`: "public", `{"lifecycle":{"onTimeout":"kill"}}`: "deleted",
+		`{"pausedRetentionSeconds":null}`: "", `{"pausedRetentionSeconds":3600}`: "paused retention",
 	} {
 		var d detail
 		must(t, json.Unmarshal([]byte(sound), &d))
@@ -59,6 +60,17 @@ func TestASandboxWithoutTokensIsRefused(t *testing.T) {
 	if !fault.Is(err, fault.Unsupported) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestASandboxWhoseMemoryCannotBeRestoredStartsFromItsDisk(t *testing.T) {
+	must(t, scripted(t, func(w http.ResponseWriter, r *http.Request) {
+		var request timeout
+		if json.NewDecoder(r.Body).Decode(&request) != nil || request.Memory == nil || *request.Memory {
+			http.Error(w, `{"error_code":"sandbox_snapshot_guest_agent_unresponsive"}`, http.StatusConflict)
+		} else {
+			fmt.Fprint(w, `{"envdAccessToken":"a","trafficAccessToken":"b"}`)
+		}
+	}).Start(t.Context(), "id", time.Minute))
 }
 
 func TestACommandWithoutAnEndIsAnError(t *testing.T) {

@@ -31,9 +31,14 @@ type envd struct {
 	TrafficToken string `json:"trafficAccessToken"`
 }
 
-// Open implements hosted.Service. It also resumes a sandbox that is paused.
+// Open implements hosted.Service.
 func (s *Service) Open(ctx context.Context, id string, lease time.Duration) (hosted.Access, error) {
-	e, _, err := hosted.Ask[envd](ctx, s.api, hosted.Call{Method: http.MethodPost, Path: "/v2" + pathOf(id) + "/connect", Body: hosted.JSON(timeoutOf(lease))})
+	return s.connect(ctx, id, timeoutOf(lease))
+}
+
+// connect also resumes a sandbox that is paused.
+func (s *Service) connect(ctx context.Context, id string, request timeout) (envd, error) {
+	e, _, err := hosted.Ask[envd](ctx, s.api, hosted.Call{Method: http.MethodPost, Path: "/v2" + pathOf(id) + "/connect", Body: hosted.JSON(request)})
 	if err == nil && (e.AccessToken == "" || e.TrafficToken == "") {
 		err = fault.New(fault.Unsupported, "E2B has no access tokens for the sandbox %s, so it is open to anyone", id).Fix("build its template again, with a current envd")
 	}

@@ -50,7 +50,7 @@ func (m *running) run(ctx context.Context, what string, lines ...string) (string
 	}
 	if about := m.p.about; result.Code != 0 {
 		return "", fault.New(fault.Unavailable, "%s on %s: exit code %d: %.500q", what, about.Name, result.Code, strings.TrimSpace(result.Output)).
-			Fix("check that the %s is Linux, with sh, find, free disk space, and root or sudo without a password", about.ImageWord)
+			Fix("check that the %s is Linux, with sh, find, free disk space and a user root", about.ImageWord)
 	}
 	return result.Output, nil
 }
@@ -94,9 +94,7 @@ func (m *running) furnish(ctx context.Context, workdir string, seed bool) error 
 		return fmt.Sprintf("mkdir -p %s; find %[1]s/ -mindepth 1 -delete", Quote(dir))
 	}
 	lines := []string{
-		// The account whose sudo leads here must keep its name, or the next start would be refused.
-		`if test "$SUDO_UID" != 1000; then ` + write("passwd") + "; " + write("group") + "; fi",
-		write("gitconfig"), empty(api.HomeDir), "mkdir -p " + Quote(workdir),
+		write("passwd"), write("group"), write("gitconfig"), empty(api.HomeDir), "mkdir -p " + Quote(workdir),
 	}
 	if !seed || workdir == api.WorkspaceDir {
 		lines = append(lines, empty(workdir))

@@ -92,17 +92,14 @@ func (p *Provider) Capabilities(ctx context.Context) (provider.Capabilities, err
 		p.answered = true
 		p.mu.Unlock()
 	}
-	size := api.Control{
-		State: api.Absent, Detail: "the " + p.about.ImageWord + " fixes a sandbox's size on " + p.about.Name + ", whatever the session's limits are",
-		Fix: "choose a " + p.about.ImageWord + " of the right size with --image",
-	}
+	size := api.Control{State: api.Absent, Detail: p.about.Size + ", whatever the session's limits are", Fix: p.about.SizeFix}
 	cpu, memory := size, size
 	cpu.Name, memory.Name = api.ControlCPU, api.ControlMemory
 	return provider.Capabilities{DefaultImage: p.about.DefaultImage, Controls: []api.Control{
 		{Name: api.ControlIsolation, State: api.Enforced, Detail: p.about.Isolation + ", with its network turned off by " + p.about.Name},
 		cpu, memory,
 		{Name: api.ControlPids, State: api.Absent, Detail: p.about.Name + " has no pid limit that a caller can set", Fix: "choose another provider"},
-		{Name: api.ControlDisk, State: api.Monitored, Detail: "the guest measures it, within the " + p.about.ImageWord + "'s own disk"},
+		{Name: api.ControlDisk, State: api.Monitored, Detail: "the guest measures it, within the sandbox's own disk"},
 	}}, nil
 }
 

@@ -78,7 +78,7 @@ func (p *Provider) pathOf(ctx context.Context, image string, status func(string)
 	if err != nil {
 		return "", err
 	}
-	mark := rand.Text() // sudo may print warnings first
+	mark := rand.Text() // the shell may print warnings first
 	output, err := m.run(ctx, "read PATH", "printf %s "+mark+`"$1"`)
 	if err != nil {
 		return "", err

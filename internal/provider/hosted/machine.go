@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// changeLimit covers a machine that is fetched from an archive, or whose image is pulled.
-	changeLimit = 15 * time.Minute
+	// ChangeLimit covers a machine that waits for capacity, or whose image is pulled.
+	ChangeLimit = 15 * time.Minute
 	undoLimit   = 2 * time.Minute
 	firstPoll   = 20 * time.Millisecond
 	longestPoll = time.Second
@@ -55,8 +55,8 @@ func (p *Provider) gone(m Machine) error {
 
 // bring waits out any change under way, and then starts or stops a machine. One with a flaw is not started.
 func (p *Provider) bring(ctx context.Context, id string, want State) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, changeLimit,
-		fault.New(fault.Unavailable, "%s has not got the sandbox %s %s in %s", p.about.Name, id, want, changeLimit).Fix("try again"))
+	ctx, cancel := context.WithTimeoutCause(ctx, ChangeLimit,
+		fault.New(fault.Unavailable, "%s has not got the sandbox %s %s in %s", p.about.Name, id, want, ChangeLimit).Fix("try again"))
 	defer cancel()
 	var refusal error
 	for pause := time.Duration(0); ; pause = min(max(pause*3/2, firstPoll), longestPoll) {
@@ -72,10 +72,10 @@ func (p *Provider) bring(ctx context.Context, id string, want State) error {
 		case want == Running && m.Flaw != "":
 			return fault.New(fault.Unsupported, "%s did not set up the sandbox %s as asked: %s", p.about.Name, id, m.Flaw).
 				Fix("check that the account allows that, or choose another provider")
+		case m.State == Changing, want == Running && m.Unready:
+			refusal = nil
 		case m.State == want:
 			return nil
-		case m.State == Changing:
-			refusal = nil
 		case refusal != nil && !fault.Is(refusal, fault.Conflict): // and no change of state explains it
 			return refusal
 		case want == Running:

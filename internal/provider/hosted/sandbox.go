@@ -1,6 +1,7 @@
 package hosted
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -161,8 +162,8 @@ func (p *Provider) examine(ctx context.Context, id string) (*running, provider.S
 	if err != nil {
 		return nil, provider.Status{}, err
 	}
-	if found.Flaw != "" {
-		return m, provider.Status{State: provider.Stopped, Reason: found.Flaw}, nil
+	if found.Flaw != "" || found.Unready {
+		return m, provider.Status{State: provider.Stopped, Reason: cmp.Or(found.Flaw, "its network is not turned off")}, nil
 	}
 	if serving, err := m.serving(ctx); !serving {
 		return m, provider.Status{State: provider.Stopped}, err

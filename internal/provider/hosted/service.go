@@ -2,6 +2,7 @@ package hosted
 
 import (
 	"context"
+	"math"
 	"net/http"
 	"time"
 )
@@ -15,7 +16,7 @@ type Service interface {
 	// stops, and is not deleted, when its lease runs out. It need not be running yet.
 	Create(ctx context.Context, order Order) (id string, _ error)
 	Get(ctx context.Context, id string) (Machine, error)
-	// List returns the machines that have a label. It may lag behind Get, and leaves out Flaw.
+	// List returns the machines that have a label. It may lag behind Get, and leaves out Flaw and Unready.
 	List(ctx context.Context, label, value string) ([]Machine, error)
 
 	// Start, Stop and Delete only begin the change. Stop keeps the disk and no memory.
@@ -35,6 +36,8 @@ type Description struct {
 	ImageWord    string // what it calls an image
 	DefaultImage string
 	Isolation    string
+	// Size says what decides a machine's CPUs and memory, and SizeFix how to get others.
+	Size, SizeFix string
 	// OwnPath says that an image sets its own PATH, which Access.Run then gives a script as $1.
 	OwnPath bool
 }
@@ -46,6 +49,9 @@ type Order struct {
 	Labels map[string]string
 	Lease  time.Duration
 }
+
+// LeaseSeconds returns as much of a lease as any plan of a service allows.
+func LeaseSeconds(lease time.Duration) int { return int(math.Ceil(min(lease, time.Hour).Seconds())) }
 
 // State is a service's state of a machine, reduced to what matters here.
 type State string
@@ -65,6 +71,8 @@ type Machine struct {
 	State  State
 	Reason string // why it is Gone, if the service says
 	Flaw   string // how it differs from what Create promises, if it does
+	// Unready says that it runs, but that the service has yet to turn its network off.
+	Unready bool
 }
 
 // Access is the service's authenticated way into one machine.

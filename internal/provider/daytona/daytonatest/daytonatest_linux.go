@@ -1,24 +1,18 @@
 // Package daytonatest is a stand-in for Daytona on loopback. Its sandboxes are real:
-// each is a session of an Airlock server, whose user has sudo as Daytona's does.
+// each is a session of an Airlock server, with a root.
 //
-// It follows the API that the npm package @daytona/sdk describes, and a test drives it with that package.
+// It follows the v2 API that the npm package @daytona/sdk describes, and a test drives it with that package.
 package daytonatest
 
 import (
-	"cmp"
-	"context"
-	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
 
-	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/client"
 	"github.com/airlock-run/airlock/internal/e2e"
 	"github.com/airlock-run/airlock/internal/provider/hosted"
@@ -27,33 +21,8 @@ import (
 // Key is the only API key that the stand-in accepts.
 const Key = "dtn_stand-in"
 
-// Path is the PATH that the stand-in's snapshot sets.
-const Path = "/opt/snapshot/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-const (
-	snapshot = "daytona-medium"
-	pageSize = 2 // so that every client must follow cursors
-)
-
-// Sandbox is a sandbox as the API shows it.
-type Sandbox struct {
-	ID                 string            `json:"id"`
-	Name               string            `json:"name"`
-	Snapshot           string            `json:"snapshot"`
-	Env                map[string]string `json:"env"`
-	Labels             map[string]string `json:"labels"`
-	Public             bool              `json:"public"`
-	NetworkBlockAll    bool              `json:"networkBlockAll"`
-	AutoStopInterval   int               `json:"autoStopInterval"`
-	AutoDeleteInterval int               `json:"autoDeleteInterval"`
-	AutoDestroyAt      string            `json:"autoDestroyAt,omitempty"`
-	State              string            `json:"state"`
-	DesiredState       string            `json:"desiredState"`
-	ErrorReason        string            `json:"errorReason,omitempty"`
-	ToolboxProxyURL    string            `json:"toolboxProxyUrl"`
-
-	session, previewToken string
-}
+// Path is the PATH that the stand-in's image sets.
+const Path = "/opt/image/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // Hooks make the stand-in misbehave. Each may be nil.
 type Hooks struct {
@@ -73,8 +42,11 @@ type Server struct {
 	runners sync.WaitGroup
 
 	mu        sync.Mutex
+	changed   sync.Cond // a sandbox has reached its status
 	hooks     Hooks
 	sandboxes map[string]*Sandbox
+	grants    map[string]grant // by token
+	processes map[string]*process
 }
 
 // Start starts a stand-in, which ends with the test.
@@ -82,27 +54,33 @@ func Start(t testing.TB) *Server {
 	t.Helper()
 	airlock := e2e.New(t).Serve()
 	token := airlock.Token("daytona")
-	s := &Server{backend: airlock.Client(token), sandboxes: map[string]*Sandbox{}}
+	s := &Server{backend: airlock.Client(token), sandboxes: map[string]*Sandbox{}, grants: map[string]grant{}, processes: map[string]*process{}}
 	s.maker = hosted.Client{Service: "Airlock", URL: airlock.URL, Header: http.Header{"X-Api-Key": {token}}, Key: token}
+	s.changed.L = &s.mu
 	mux := http.NewServeMux()
-	const one = "/api/sandbox/{sandbox}"
+	const one = "/api/sandboxes/{sandbox}"
 	for pattern, handler := range map[string]func(*http.Request, *Sandbox) (int, any){
-		"POST /api/sandbox":              s.create,
-		"GET /api/sandbox":               s.list,
-		"GET " + one:                     func(_ *http.Request, box *Sandbox) (int, any) { return http.StatusOK, box },
-		"POST " + one + "/last-activity": func(*http.Request, *Sandbox) (int, any) { return http.StatusCreated, nil },
-		"POST " + one + "/start":         s.transition("started", s.wake, "stopped", "archived"),
-		"POST " + one + "/stop":          s.transition("stopped", s.backend.Park, "started"),
-		"DELETE " + one:                  s.transition("destroyed", s.remove, "started", "stopped", "archived", "error"),
-		"GET " + one + "/ports/{port}/preview-url": func(r *http.Request, box *Sandbox) (int, any) {
-			return http.StatusOK, map[string]string{"sandboxId": box.ID, "token": box.previewToken, "url": s.origin + "/preview/" + box.ID + "/" + r.PathValue("port")}
-		},
+		"POST /api/sandboxes":                       s.create,
+		"GET /api/sandboxes/batch-wait":             s.awaitChanges,
+		"GET /api/sandboxes/search":                 s.search,
+		"GET " + one:                                func(_ *http.Request, box *Sandbox) (int, any) { return http.StatusOK, box },
+		"GET " + one + "/network-policy":            func(_ *http.Request, box *Sandbox) (int, any) { return http.StatusOK, box.Network },
+		"PATCH " + one + "/lifecycle-policy":        updateLifecycle,
+		"POST " + one + "/start":                    s.transition("booting", "running", s.wake, "stopped", "paused"),
+		"POST " + one + "/stop":                     s.transition("stopping", "stopped", s.backend.Park, "running"),
+		"DELETE " + one:                             s.transition("deleting", "deleted", s.remove, "running", "stopped", "paused", "failed"),
+		"POST " + one + "/access-token":             s.mint,
+		"GET " + one + "/ports/{port}":              s.port,
+		"POST " + one + "/ports/{port}/preview-url": s.previewURL,
 	} {
 		mux.HandleFunc(pattern, s.control(handler))
 	}
-	mux.HandleFunc("POST /toolbox/{sandbox}/process/execute", s.inside(hasKey, s.execute))
-	mux.HandleFunc("POST /toolbox/{sandbox}/files/upload-v2", s.inside(hasKey, s.upload))
-	mux.HandleFunc("/preview/{sandbox}/{port}", s.inside(hasPreviewToken, s.preview))
+	const toolbox = "/toolbox/{sandbox}"
+	mux.HandleFunc("POST "+toolbox+"/processes", s.inside("toolbox:exec", s.startProcess))
+	mux.HandleFunc("GET "+toolbox+"/processes/{process}/wait", s.inside("toolbox:exec", s.onProcess(wait)))
+	mux.HandleFunc("GET "+toolbox+"/processes/{process}/logs", s.inside("toolbox:exec", s.onProcess(logs)))
+	mux.HandleFunc("POST "+toolbox+"/files/upload", s.inside("toolbox:fs", s.upload))
+	mux.HandleFunc("/preview/{sandbox}/{port}", s.inside(previewing, s.preview))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
 		around := s.hooks.Around
@@ -133,14 +111,15 @@ func (s *Server) Each(visit func(*Sandbox)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, box := range s.sandboxes {
-		if box.DesiredState != "destroyed" {
+		if !box.deleted() {
 			visit(box)
 		}
 	}
 }
 
 func failure(status int, format string, args ...any) (int, any) {
-	return status, map[string]any{"statusCode": status, "error": http.StatusText(status), "message": fmt.Sprintf(format, args...)}
+	code := strings.ToUpper(strings.ReplaceAll(http.StatusText(status), " ", "_"))
+	return status, map[string]string{"code": code, "source": "DAYTONA_API", "message": fmt.Sprintf(format, args...)}
 }
 
 func reply(w http.ResponseWriter) func(int, any) {
@@ -151,118 +130,19 @@ func reply(w http.ResponseWriter) func(int, any) {
 	}
 }
 
-func hasKey(r *http.Request, _ Sandbox) bool { return r.Header.Get("Authorization") == "Bearer "+Key }
-
-// find needs s.mu.
-func (s *Server) find(idOrName string) *Sandbox {
-	for _, box := range s.sandboxes {
-		if box.ID == idOrName || box.Name == idOrName {
-			return box
-		}
-	}
-	return nil
-}
-
 // control runs a handler under s.mu.
 func (s *Server) control(handler func(*http.Request, *Sandbox) (int, any)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		switch name := r.PathValue("sandbox"); {
-		case !hasKey(r, Sandbox{}):
-			reply(w)(failure(http.StatusUnauthorized, "Invalid API key"))
-		case name != "" && s.find(name) == nil:
-			reply(w)(failure(http.StatusNotFound, "Sandbox with ID or name %s not found", name))
+		w.Header().Set("ETag", `"1"`) // the revision of a network policy, which never changes here
+		switch id := r.PathValue("sandbox"); {
+		case r.Header.Get("Authorization") != "Bearer "+Key:
+			reply(w)(failure(http.StatusUnauthorized, "invalid API key"))
+		case id != "" && s.sandboxes[id] == nil:
+			reply(w)(failure(http.StatusNotFound, "sandbox %s not found", id))
 		default:
-			reply(w)(handler(r, s.find(name)))
+			reply(w)(handler(r, s.sandboxes[id]))
 		}
 	}
-}
-
-func (s *Server) create(r *http.Request, _ *Sandbox) (int, any) {
-	box := &Sandbox{AutoStopInterval: 15, AutoDeleteInterval: -1}
-	if err := json.NewDecoder(r.Body).Decode(box); err != nil {
-		return failure(http.StatusBadRequest, "%v", err)
-	}
-	box.ID, box.previewToken, box.ToolboxProxyURL = strings.ToLower(rand.Text()), rand.Text(), s.origin+"/toolbox"
-	box.Name, box.Snapshot, box.State = cmp.Or(box.Name, box.ID), cmp.Or(box.Snapshot, snapshot), "unknown"
-	switch {
-	case box.Snapshot != snapshot:
-		return failure(http.StatusNotFound, "Snapshot %s not found", box.Snapshot)
-	case s.find(box.Name) != nil:
-		return failure(http.StatusConflict, "Sandbox with name %s already exists", box.Name)
-	}
-	if s.hooks.Created != nil {
-		s.hooks.Created(box)
-	}
-	s.sandboxes[box.ID] = box
-	s.change(box, "started", func(ctx context.Context, _ string) error {
-		made, _, err := hosted.Ask[struct{ SandboxID string }](ctx, s.maker, hosted.Call{Method: http.MethodPost, Path: "/v2/sandboxes", Body: []byte(`{"timeout":3600}`)})
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		box.session = made.SandboxID
-		return err
-	})
-	return http.StatusOK, box
-}
-
-func (s *Server) list(r *http.Request, _ *Sandbox) (int, any) {
-	var labels map[string]string
-	if err := json.Unmarshal([]byte(cmp.Or(r.FormValue("labels"), "{}")), &labels); err != nil {
-		return failure(http.StatusBadRequest, "%v", err)
-	}
-	page := struct {
-		Items      []*Sandbox `json:"items"`
-		NextCursor *string    `json:"nextCursor"`
-	}{Items: []*Sandbox{}}
-	for _, id := range slices.Sorted(maps.Keys(s.sandboxes)) {
-		box, matches := s.sandboxes[id], id > r.FormValue("cursor")
-		for label, value := range labels {
-			matches = matches && box.Labels[label] == value
-		}
-		if matches && len(page.Items) == pageSize {
-			page.NextCursor = &page.Items[pageSize-1].ID
-		} else if matches {
-			page.Items = append(page.Items, box)
-		}
-	}
-	return http.StatusOK, page
-}
-
-func (s *Server) transition(to string, work func(context.Context, string) error, from ...string) func(*http.Request, *Sandbox) (int, any) {
-	return func(_ *http.Request, box *Sandbox) (int, any) {
-		switch {
-		case box.State != box.DesiredState && box.State != "error":
-			return failure(http.StatusConflict, "Sandbox state change in progress")
-		case !slices.Contains(from, box.State):
-			return failure(http.StatusBadRequest, "Sandbox is not in valid state")
-		}
-		s.change(box, to, work)
-		return http.StatusOK, box
-	}
-}
-
-// change sets the desired state, and has the state follow later. It needs s.mu.
-func (s *Server) change(box *Sandbox, to string, work func(ctx context.Context, session string) error) {
-	box.DesiredState = to
-	session := box.session
-	s.runners.Go(func() {
-		err := work(context.Background(), session)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if box.State = to; err != nil {
-			box.State, box.ErrorReason = "error", err.Error()
-		} else if to == "destroyed" {
-			delete(s.sandboxes, box.ID)
-		}
-	})
-}
-
-func (s *Server) wake(ctx context.Context, session string) error {
-	_, err := s.backend.Exec(ctx, session, api.ExecRequest{Command: api.Command{Argv: []string{"true"}}})
-	return err
-}
-
-func (s *Server) remove(ctx context.Context, session string) error {
-	return s.backend.Remove(ctx, session, true)
 }

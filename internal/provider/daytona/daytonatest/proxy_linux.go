@@ -1,65 +1,86 @@
 package daytonatest
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"slices"
 	"strconv"
+	"strings"
+	"time"
 
-	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/client"
 )
 
-func hasPreviewToken(r *http.Request, box Sandbox) bool {
-	return box.Public || r.Header.Get("X-Daytona-Preview-Token") == box.previewToken
+// previewing is the operation of a preview token.
+const previewing = "preview"
+
+// grant is what a token may do.
+type grant struct {
+	sandbox    string
+	Operations []string
 }
 
-// inside runs a handler for a sandbox that is started.
-func (s *Server) inside(admit func(*http.Request, Sandbox) bool, handler func(w http.ResponseWriter, r *http.Request, session string) error) http.HandlerFunc {
+func (s *Server) mint(r *http.Request, box *Sandbox) (int, any) {
+	token, granted := rand.Text(), grant{box.ID, []string{"toolbox:exec", "toolbox:fs"}}
+	if err := json.NewDecoder(r.Body).Decode(&granted); err != nil {
+		return failure(http.StatusBadRequest, "%v", err)
+	}
+	s.grants[token] = granted
+	return http.StatusCreated, map[string]any{"access_token": token, "token_type": "Bearer", "expires_at": time.Now().Add(time.Hour), "operations": granted.Operations}
+}
+
+func (s *Server) previewURL(r *http.Request, box *Sandbox) (int, any) {
+	token := ""
+	if !box.PublicPorts {
+		token = rand.Text()
+		s.grants[token] = grant{box.ID, []string{previewing}}
+	}
+	return http.StatusCreated, map[string]string{"token": token, "url": s.urlOfPort(r)}
+}
+
+func (s *Server) port(r *http.Request, box *Sandbox) (int, any) {
+	return http.StatusOK, map[string]any{"port": json.Number(r.PathValue("port")), "public": box.PublicPorts, "url": s.urlOfPort(r), "created_at": time.Now()}
+}
+
+func (s *Server) urlOfPort(r *http.Request) string {
+	return s.origin + "/preview/" + r.PathValue("sandbox") + "/" + r.PathValue("port")
+}
+
+// inside runs a handler for a sandbox that is running, if the call has a token of that sandbox for the operation.
+func (s *Server) inside(operation string, handler func(http.ResponseWriter, *http.Request, Sandbox) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
 		var box Sandbox
 		if found := s.sandboxes[r.PathValue("sandbox")]; found != nil {
 			box = *found
 		}
+		granted := s.grants[cmp.Or(r.Header.Get("X-Daytona-Preview-Token"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))]
 		s.mu.Unlock()
 		switch {
-		case !admit(r, box):
-			reply(w)(failure(http.StatusUnauthorized, "Unauthorized"))
-		case box.State != "started" || box.DesiredState != "started":
-			reply(w)(failure(http.StatusBadRequest, "Is the Sandbox started?"))
+		case granted.sandbox != box.ID || !slices.Contains(granted.Operations, operation):
+			reply(w)(failure(http.StatusUnauthorized, "invalid token"))
+		case box.Status != "running":
+			reply(w)(failure(http.StatusConflict, "the sandbox is not running"))
 		default:
-			if err := handler(w, r, box.session); err != nil {
+			if err := handler(w, r, box); err != nil {
 				reply(w)(failure(http.StatusBadRequest, "%v", err))
 			}
 		}
 	}
 }
 
-// execute feeds the command to a shell, as the toolbox does.
-func (s *Server) execute(w http.ResponseWriter, r *http.Request, session string) error {
-	var request struct{ Command, Cwd string }
-	if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
-		return err
-	}
-	result, err := s.backend.Exec(r.Context(), session, api.ExecRequest{
-		Command: api.Command{Argv: []string{"sh", "-c", "exec bash 2>&1"}, Dir: request.Cwd, Env: map[string]string{"PATH": Path}}, Input: []byte(request.Command),
-	})
-	if err == nil {
-		reply(w)(http.StatusOK, map[string]any{"exitCode": result.Exit.Code, "result": string(result.Stdout.Bytes())})
-	}
-	return err
-}
-
-func (s *Server) upload(_ http.ResponseWriter, r *http.Request, session string) error {
+func (s *Server) upload(_ http.ResponseWriter, r *http.Request, box Sandbox) error {
 	file, _, err := r.FormFile("file")
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	return s.backend.WriteFile(r.Context(), session, r.URL.Query().Get("path"), 0o644, file)
+	return s.backend.WriteFile(r.Context(), box.session, r.URL.Query().Get("path"), 0o644, file)
 }
 
 // tunnel is as much of a connection as net/http's client uses.
@@ -72,7 +93,7 @@ func (t tunnel) Read(p []byte) (int, error)  { return t.stream.Read(p) }
 func (t tunnel) Write(p []byte) (int, error) { return t.stream.Write(p) }
 func (t tunnel) Close() error                { return t.stream.Close() }
 
-func (s *Server) preview(w http.ResponseWriter, r *http.Request, session string) error {
+func (s *Server) preview(w http.ResponseWriter, r *http.Request, box Sandbox) error {
 	port, err := strconv.ParseUint(r.PathValue("port"), 10, 16)
 	if err != nil {
 		return err
@@ -82,7 +103,7 @@ func (s *Server) preview(w http.ResponseWriter, r *http.Request, session string)
 			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.Path = "http", "localhost", "/"
 		},
 		Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			opened, err := s.backend.DialPort(ctx, session, uint16(port))
+			opened, err := s.backend.DialPort(ctx, box.session, uint16(port))
 			return tunnel{stream: opened}, err
 		}},
 	}
