@@ -133,11 +133,19 @@ func TestChartValuesBecomeSettings(t *testing.T) {
 	testenv.Same(t, 2, strings.Count(manifests, fmt.Sprintf("ports: [{port: %d}]", pod.CanaryPort)))
 }
 
+func TestChartsDefaultImageIsOneThatItAllows(t *testing.T) {
+	manifests, err := render(t, "{waive: [pids], images: ['python:3.13', 'node:*']}")
+	if want := `{name: AIRLOCK_DEFAULT_IMAGE, value: "python:3.13"}`; err != nil || !strings.Contains(manifests, want) {
+		t.Errorf("%v; want %s in\n%s", err, want, manifests)
+	}
+}
+
 func TestChartRefusesBadValues(t *testing.T) {
 	for values, want := range map[string]string{
 		"{}":                               "podPidsLimit",
 		"{waive: [pids], warmPods: 1}":     "warmPods",
 		"{waive: [pids], images: ['a,b']}": "images",
+		"{waive: [pids], images: ['python:3.*']}":         "defaultImage",
 		"{waive: [pids], sandboxes: {requestPercent: 0}}": "requestPercent",
 		"{waive: [pids], sandboxes: {namespace: team}}":   "the release's own",
 	} {

@@ -6,7 +6,7 @@ image:
 
 # What callers may run: references, digests and patterns.
 images: ["debian:stable-slim"]
-defaultImage: debian:stable-slim
+defaultImage: "" # the first of them
 
 # Controls that sessions may go without. A pod cannot set a pid limit, so the chart
 # installs only with pids named here. Set podPidsLimit on the kubelets first.

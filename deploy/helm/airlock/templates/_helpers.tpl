@@ -22,6 +22,10 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 
 {{/* The server's variables, as a map. Empty ones are left out, so that the settings may give them. */}}
 {{- define "airlock.env" -}}
+{{- $image := .Values.defaultImage | default (first .Values.images) }}
+{{- if contains "*" $image }}
+{{- fail (printf "the default image would be the pattern %s; set defaultImage to one image that images allows" $image) }}
+{{- end }}
 {{- $nodeLabels := list }}
 {{- range $key, $value := .Values.sandboxes.nodeSelector }}
 {{- $nodeLabels = append $nodeLabels (printf "%s=%s" $key $value) }}
@@ -31,7 +35,7 @@ AIRLOCK_LISTEN: ":7420"
 AIRLOCK_PROVIDERS: kubernetes
 AIRLOCK_DEFAULT_PROVIDER: kubernetes
 AIRLOCK_IMAGES: {{ join "," .Values.images | quote }}
-AIRLOCK_DEFAULT_IMAGE: {{ .Values.defaultImage | quote }}
+AIRLOCK_DEFAULT_IMAGE: {{ $image | quote }}
 AIRLOCK_WAIVE: {{ join "," .Values.waive | quote }}
 AIRLOCK_KUBERNETES_NAMESPACE: {{ include "airlock.sandboxNamespace" . | quote }}
 AIRLOCK_KUBERNETES_GUEST_IMAGE: {{ include "airlock.image" . | quote }}
