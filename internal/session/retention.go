@@ -12,7 +12,9 @@ import (
 // expiry returns when a session's files will be deleted if it is not used, or zero for never.
 func expiry(state api.State, rec *record) time.Time {
 	resting := state == api.StateParked || state == api.StateFrozen || state == api.StateSetupFailed || state == api.StateLost
-	if !resting || rec.Retention.Pinned {
+	// A lost volume may come back, with changes of which no patch is stored.
+	unseen := state == api.StateLost && rec.Files.Stale
+	if !resting || unseen || rec.Retention.Pinned || state == api.StateParked && rec.Term.running() {
 		return time.Time{}
 	}
 	return rec.UsedAt.Add(rec.Retention.TTL.Std())
@@ -33,8 +35,8 @@ func (s *Session) expire(ctx context.Context) error {
 	if s.scratch() {
 		return s.destroy(ctx)
 	}
-	state, rec := s.view()
-	if rec.Files.Stale && state != api.StateLost {
+	_, rec := s.view()
+	if rec.Files.Stale {
 		if _, err := s.wake(ctx); err != nil {
 			return err
 		}

@@ -87,12 +87,12 @@ func (s *Session) checkVolume(ctx context.Context, p provider.Provider) error {
 	if err != nil || hasResource(resources, rec.Volume) {
 		return nil // a provider that cannot answer has not shown that anything is lost
 	}
-	const reason = "its workspace was deleted from outside Airlock"
+	const reason = "its provider no longer has its workspace"
 	if state, _ := s.view(); state != api.StateLost {
 		s.emit(api.EventLost, reason)
 		s.update(func() { s.moveTo(api.StateLost, reason) })
 	}
-	return errors.Join(fault.New(fault.Conflict, "session %s is lost: %s", s.id, reason).Fix("restore the volume %s, or run `airlock rm %s`", rec.Volume, s.id), s.save(ctx))
+	return errors.Join(fault.New(fault.Conflict, "session %s is lost: %s", s.id, reason).Fix("restore the volume %s, give the server the cluster or account that has it, or run `airlock rm %s`", rec.Volume, s.id), s.save(ctx))
 }
 
 // watchRunning keeps a re-adopted sandbox's commands counted as running.

@@ -267,9 +267,11 @@ func TestAKilledSandboxIsReportedAndReplaced(t *testing.T) {
 func TestAMissingWorkspaceIsAnError(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
+	h.Configure("[retention]\nttl = '1ms'\nsweep = '1h'")
 	id := h.OK("create", "--empty")
 	h.Shell(id, "echo kept > file")
-	h.OK("park", id)
+	killSandboxes(t, h) // so that the file is nowhere but on the volume, which expiry must then wait for
+	awaitState(t, h, id, api.StateParked)
 	volume := nativeDirs(h, "volumes")[0]
 	if err := os.Rename(volume, h.Path("away")); err != nil {
 		t.Fatal(err)
