@@ -188,12 +188,13 @@ func TestLostAnswersLeasesAndAKilledGuest(t *testing.T) {
 		if strings.HasSuffix(request.URL.Path, "/lifecycle-policy") {
 			renewals.Add(1)
 		}
-		if strings.HasSuffix(request.URL.Path, "/wait") && waits.Add(1) == 1 {
+		switch {
+		case strings.HasSuffix(request.URL.Path, "/wait") && waits.Add(1) == 1:
 			_, _ = io.WriteString(w, `{"reason":"timed_out"}`)
-		} else if request.Method == http.MethodPost && request.URL.Path == "/api/sandboxes" && creations.Add(1) == 1 {
+		case request.Method == http.MethodPost && request.URL.Path == "/api/sandboxes" && creations.Add(1) == 1:
 			next.ServeHTTP(httptest.NewRecorder(), request)
 			w.WriteHeader(http.StatusBadGateway)
-		} else {
+		default:
 			next.ServeHTTP(w, request)
 		}
 	}})
