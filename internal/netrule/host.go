@@ -2,6 +2,7 @@ package netrule
 
 import (
 	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -66,4 +67,10 @@ func IsPublic(addr netip.Addr) bool {
 		return addr != azureWireServer && !slices.ContainsFunc(ssrf.IPv4DeniedPrefixes, contains)
 	}
 	return ssrf.IPv6GlobalUnicast.Contains(addr) && !slices.ContainsFunc(ssrf.IPv6DeniedPrefixes, contains)
+}
+
+// WebURL parses text, and reports whether it is an http or https URL with a host.
+func WebURL(text string) (*url.URL, bool) {
+	u, err := url.Parse(text)
+	return u, err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/netrule"
 )
 
 // Model is a checked model route, without its key.
@@ -111,8 +112,8 @@ func checkRoute(protocol api.ModelProtocol, upstream string) error {
 	if protocol.Vendor() == "" {
 		return invalid("%.40q is not a model protocol", protocol).Fix("choose anthropic or openai")
 	}
-	parsed, err := url.Parse(cmp.Or(upstream, protocol.Vendor()))
-	if err != nil || parsed.Host == "" || parsed.User != nil || parsed.Scheme != "http" && parsed.Scheme != "https" {
+	parsed, ok := netrule.WebURL(cmp.Or(upstream, protocol.Vendor()))
+	if !ok || parsed.User != nil {
 		return invalid("the upstream of the %s model route is not a plain http or https URL", protocol).Fix("write one such as %s", protocol.Vendor())
 	}
 	return nil

@@ -145,8 +145,8 @@ func splitRepoUser(repo string) (string, *url.Userinfo, error) {
 	if repo == "" {
 		return "", nil, nil
 	}
-	parsed, err := url.Parse(repo)
-	if err != nil || parsed.Host == "" || (parsed.Scheme != "https" && parsed.Scheme != "http") {
+	parsed, ok := netrule.WebURL(repo)
+	if !ok {
 		return "", nil, invalid("the repository is not an http or https URL").Fix("write https://HOST/PATH@REF")
 	}
 	user := parsed.User

@@ -3,12 +3,12 @@ package quota
 import (
 	"maps"
 	"math"
-	"net/url"
 	"slices"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/netrule"
 	"github.com/airlock-run/airlock/internal/plan"
 	"github.com/airlock-run/airlock/internal/store"
 )
@@ -32,7 +32,7 @@ func checkSettings(q *config.Quota) error {
 	if slices.ContainsFunc(amounts, func(n float64) bool { return n < 0 || math.IsNaN(n) || math.IsInf(n, 0) }) {
 		return fault.New(fault.Invalid, "a cap, a price or a threshold under [quota] is negative or not finite").Fix("correct it; for no cap, set a large one")
 	}
-	if hook, err := url.Parse(q.Alerts.Webhook); q.Alerts.Webhook != "" && (err != nil || hook.Host == "" || hook.Scheme != "http" && hook.Scheme != "https") {
+	if _, ok := netrule.WebURL(q.Alerts.Webhook); q.Alerts.Webhook != "" && !ok {
 		return fault.New(fault.Invalid, "quota.alerts.webhook is not an http or https URL").Fix("correct it or remove it")
 	}
 	return nil

@@ -56,8 +56,8 @@ func parseProxy(text string) (*url.URL, error) {
 	if !strings.Contains(text, "://") {
 		text = "http://" + text
 	}
-	proxy, err := url.Parse(text)
-	if err != nil || proxy.Hostname() == "" || proxy.Scheme != "http" && proxy.Scheme != "https" {
+	proxy, ok := netrule.WebURL(text)
+	if !ok || proxy.Hostname() == "" {
 		return nil, fault.New(fault.Invalid, "network.proxy is not an http or https URL").Fix("write one such as http://proxy.example.com:3128")
 	}
 	return proxy, nil

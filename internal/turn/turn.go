@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
-	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -18,6 +17,7 @@ import (
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/gateway"
+	"github.com/airlock-run/airlock/internal/netrule"
 	"github.com/airlock-run/airlock/internal/plan"
 	"github.com/airlock-run/airlock/internal/quota"
 	"github.com/airlock-run/airlock/internal/session"
@@ -84,7 +84,7 @@ func checkSettings(t config.Turns) error {
 	if min(int64(t.Rounds), int64(t.Runs), t.Tokens, t.ReplyTokens) < 0 {
 		return fault.New(fault.Invalid, "a limit under turns is negative").Fix("raise it, or remove it for the default")
 	}
-	if u, err := url.Parse(t.Upstream); t.Upstream != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+	if _, ok := netrule.WebURL(t.Upstream); t.Upstream != "" && !ok {
 		return fault.New(fault.Invalid, "turns.upstream is not an http or https URL").Fix("write one such as http://localhost:4000/v1")
 	}
 	if t.Key != "" {

@@ -12,13 +12,13 @@ import (
 	"mime/multipart"
 	"net"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/netrule"
 	"github.com/airlock-run/airlock/internal/version"
 )
 
@@ -44,8 +44,8 @@ type Client struct {
 
 // CheckURL returns a base URL without its last slash. setting names where it came from.
 func CheckURL(setting, text string) (string, error) {
-	parsed, err := url.Parse(strings.TrimSpace(text))
-	if err != nil || parsed.Host == "" || parsed.User != nil || parsed.RawQuery != "" || parsed.Scheme != "https" && parsed.Scheme != "http" {
+	parsed, ok := netrule.WebURL(strings.TrimSpace(text))
+	if !ok || parsed.User != nil || parsed.RawQuery != "" {
 		return "", fault.New(fault.Invalid, "%s is not the URL of an API", setting).Fix("write it as https://HOST[:PORT][/PATH]")
 	}
 	return strings.TrimRight(parsed.String(), "/"), nil
