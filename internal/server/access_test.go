@@ -13,6 +13,7 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/e2e"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 // reach is who a route is meant for, as this test understands it apart from the routes' own declarations.
@@ -116,13 +117,6 @@ var everyRoute = map[string]reach{
 	"POST /v1/sessions/{session}/fork":                       ownerOnly,
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // answer is a whole response.
 type answer struct {
 	status  int
@@ -134,13 +128,13 @@ type answer struct {
 // ask sends a request, whose pattern is "METHOD /path", over TCP.
 func ask(server *e2e.Server, token, pattern, body string) (got answer) {
 	method, path, _ := strings.Cut(pattern, " ")
-	request := must(http.NewRequest(method, server.URL+path, strings.NewReader(body)))
+	request := testenv.Must(http.NewRequest(method, server.URL+path, strings.NewReader(body)))
 	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
-	response := must(http.DefaultClient.Do(request))
+	response := testenv.Must(http.DefaultClient.Do(request))
 	defer response.Body.Close()
-	got = answer{status: response.StatusCode, header: response.Header, body: string(must(io.ReadAll(response.Body)))}
+	got = answer{status: response.StatusCode, header: response.Header, body: string(testenv.Must(io.ReadAll(response.Body)))}
 	_ = json.Unmarshal([]byte(got.body), &got.failure) // stays empty for a success
 	return got
 }
@@ -149,7 +143,7 @@ func TestEveryRouteHasARow(t *testing.T) {
 	unseen := maps.Clone(everyRoute)
 	for path, item := range described().api.OpenAPI().Paths {
 		var operations map[string]json.RawMessage
-		if err := json.Unmarshal(must(json.Marshal(item)), &operations); err != nil {
+		if err := json.Unmarshal(testenv.Must(json.Marshal(item)), &operations); err != nil {
 			t.Fatal(err)
 		}
 		for method := range operations {
@@ -170,8 +164,8 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 	h := e2e.New(t)
 	server := h.Serve()
 	owner, other, admin, revoked := server.Token("member"), server.Token("outsider"), server.Token("ops", "--admin"), server.Token("member", "--admin")
-	tokens := must(server.Client(admin).Tokens(t.Context()))
-	must(server.Client(admin).RevokeToken(t.Context(), tokens[len(tokens)-1].ID))
+	tokens := testenv.Must(server.Client(admin).Tokens(t.Context()))
+	testenv.Must(server.Client(admin).RevokeToken(t.Context(), tokens[len(tokens)-1].ID))
 
 	member := server.Remote(owner)
 	session := member.OK("create", "--empty", "--name", "private-name")

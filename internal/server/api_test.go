@@ -83,7 +83,7 @@ func TestCreateIsIdempotentAndListsArePaged(t *testing.T) {
 	for i := range 5 {
 		request := api.CreateRequest{Labels: map[string]string{"even": fmt.Sprint(i%2 == 0), "text": "a,b=c"}}
 		options := client.CreateOptions{IdempotencyKey: fmt.Sprint("key-", i)}
-		first, again := must(c.Create(ctx, request, options)), must(c.Create(ctx, request, options))
+		first, again := testenv.Must(c.Create(ctx, request, options)), testenv.Must(c.Create(ctx, request, options))
 		if first.ID != again.ID {
 			t.Errorf("one key made %s and %s", first.ID, again.ID)
 		}
@@ -96,10 +96,10 @@ func TestCreateIsIdempotentAndListsArePaged(t *testing.T) {
 	}
 	query := api.SessionQuery{Labels: []string{"even=true", "text=a,b=c"}, Limit: 2}
 	var got []string
-	for _, session := range must(c.Sessions(ctx, query)) {
+	for _, session := range testenv.Must(c.Sessions(ctx, query)) {
 		got = append(got, session.ID)
 	}
-	if page := must(c.SessionPage(ctx, query)); !slices.Equal(got, newestFirst) || len(page.Sessions) != 2 {
+	if page := testenv.Must(c.SessionPage(ctx, query)); !slices.Equal(got, newestFirst) || len(page.Sessions) != 2 {
 		t.Errorf("got %q, starting with a page of %d; want %q", got, len(page.Sessions), newestFirst)
 	}
 }
@@ -107,34 +107,34 @@ func TestCreateIsIdempotentAndListsArePaged(t *testing.T) {
 func TestFilesAndCancelledCalls(t *testing.T) {
 	t.Parallel()
 	c, ctx := e2e.New(t).Client(), t.Context()
-	s := must(c.Create(ctx, api.CreateRequest{}, client.CreateOptions{})).ID
+	s := testenv.Must(c.Create(ctx, api.CreateRequest{}, client.CreateOptions{})).ID
 	const path = "dir/a b&c?#%.bin"
-	content := must(io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{}), 24<<20))) // past the limit of JSON bodies
+	content := testenv.Must(io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{}), 24<<20))) // past the limit of JSON bodies
 	if err := c.WriteFile(ctx, s, path, 0o600, bytes.NewReader(content)); err != nil {
 		t.Fatal(err)
 	}
 	if err := c.WriteFile(ctx, s, path, 0, io.MultiReader(bytes.NewReader(content[:1<<20]), iotest.ErrReader(errors.New("cut off")))); err == nil {
 		t.Error("a write that was cut off succeeded")
 	}
-	testenv.Eventually(t, "only the file to be there", func() bool { return len(must(c.ListFiles(ctx, s, "dir"))) == 1 })
-	file := must(c.ReadFile(ctx, s, path))
+	testenv.Eventually(t, "only the file to be there", func() bool { return len(testenv.Must(c.ListFiles(ctx, s, "dir"))) == 1 })
+	file := testenv.Must(c.ReadFile(ctx, s, path))
 	defer file.Close()
-	if !bytes.Equal(must(io.ReadAll(file)), content) || must(c.Stat(ctx, s, path)).Mode != 0o600 {
+	if !bytes.Equal(testenv.Must(io.ReadAll(file)), content) || testenv.Must(c.Stat(ctx, s, path)).Mode != 0o600 {
 		t.Error("the file did not survive")
 	}
 	if refusal, ok := errors.AsType[*api.Error](c.RemoveFile(ctx, s, "dir", false)); !ok || refusal.Code != "conflict" {
 		t.Errorf("removing a full directory: %v", refusal)
 	}
-	if err := c.RemoveFile(ctx, s, "dir", true); err != nil || len(must(c.ListFiles(ctx, s, "."))) != 0 {
+	if err := c.RemoveFile(ctx, s, "dir", true); err != nil || len(testenv.Must(c.ListFiles(ctx, s, "."))) != 0 {
 		t.Errorf("removing it with all it holds: %v", err)
 	}
 
 	waiting, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() { _, _ = c.Exec(waiting, s, api.ExecRequest{Command: shell("sleep 600")}) }()
-	testenv.Eventually(t, "the command to start", func() bool { return len(must(c.Processes(ctx, s))) == 1 })
+	testenv.Eventually(t, "the command to start", func() bool { return len(testenv.Must(c.Processes(ctx, s))) == 1 })
 	cancel()
-	testenv.Eventually(t, "the command to end with its call", func() bool { return must(c.Processes(ctx, s))[0].Exit != nil })
+	testenv.Eventually(t, "the command to end with its call", func() bool { return testenv.Must(c.Processes(ctx, s))[0].Exit != nil })
 }
 
 func TestOneUsersLoadIsLimited(t *testing.T) {
@@ -145,13 +145,13 @@ func TestOneUsersLoadIsLimited(t *testing.T) {
 		server := h.Serve()
 		token := server.Token("ada")
 		c := server.Client(token)
-		s := must(c.Create(t.Context(), api.CreateRequest{}, client.CreateOptions{})).ID
-		defer must(c.Run(t.Context(), s, shell("sleep 600"))).Close()
-		second := must(c.Run(t.Context(), s, shell("sleep 600")))
+		s := testenv.Must(c.Create(t.Context(), api.CreateRequest{}, client.CreateOptions{})).ID
+		defer testenv.Must(c.Run(t.Context(), s, shell("sleep 600"))).Close()
+		second := testenv.Must(c.Run(t.Context(), s, shell("sleep 600")))
 		if got := ask(server, token, "GET /v1/server", ""); got.status != http.StatusTooManyRequests || got.header.Get("Retry-After") == "" {
 			t.Errorf("a third call: %+v", got)
 		}
-		must(server.Client(server.Token("bob")).Server(t.Context()))
+		testenv.Must(server.Client(server.Token("bob")).Server(t.Context()))
 		_ = second.Close()
 		testenv.Eventually(t, "room for a call", func() bool { return ask(server, token, "GET /v1/server", "").status == http.StatusOK })
 	})
@@ -161,7 +161,7 @@ func TestOneUsersLoadIsLimited(t *testing.T) {
 		server := h.Serve()
 		token := server.Token("ada")
 		testenv.Eventually(t, "a refusal", func() bool { return strings.Contains(ask(server, token, "GET /v1/server", "").body, "requests.rate") })
-		must(server.Client(server.Token("bob")).Server(t.Context()))
+		testenv.Must(server.Client(server.Token("bob")).Server(t.Context()))
 	})
 }
 
@@ -170,15 +170,15 @@ func TestRevokingEndsCallsWhosePeerHasStalled(t *testing.T) {
 	h := e2e.New(t)
 	server := h.Serve()
 	c, ctx := server.Client(server.Token("ada")), t.Context()
-	s := must(c.Create(ctx, api.CreateRequest{}, client.CreateOptions{})).ID
-	defer must(c.Run(ctx, s, shell("yes"))).Close()
+	s := testenv.Must(c.Create(ctx, api.CreateRequest{}, client.CreateOptions{})).ID
+	defer testenv.Must(c.Run(ctx, s, shell("yes"))).Close()
 	silent, speak := io.Pipe()
 	defer speak.Close()
 	go func() {
 		_ = c.WriteFile(ctx, s, "file", 0, io.MultiReader(bytes.NewReader(make([]byte, 1<<20)), silent))
 	}()
-	testenv.Eventually(t, "the upload to start", func() bool { return len(must(c.ListFiles(ctx, s, "."))) == 1 })
-	must(c.Start(ctx, s, api.Command{Argv: []string{testenv.Program(t, "busybox"), "nc", "-ll", "-p", "7000", "-e", "cat"}}))
+	testenv.Eventually(t, "the upload to start", func() bool { return len(testenv.Must(c.ListFiles(ctx, s, "."))) == 1 })
+	testenv.Must(c.Start(ctx, s, api.Command{Argv: []string{testenv.Program(t, "busybox"), "nc", "-ll", "-p", "7000", "-e", "cat"}}))
 	var port client.Tunnel
 	testenv.Eventually(t, "the port", func() bool { port, _ = c.DialPort(ctx, s, 7000); return port != nil })
 	defer port.Close()

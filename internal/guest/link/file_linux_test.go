@@ -35,30 +35,30 @@ func TestFilesSurviveTheTrip(t *testing.T) {
 	t.Parallel()
 	guest, ctx := guesttest.Start(t, nil), t.Context()
 	content := make([]byte, 8<<20)
-	must(rand.NewChaCha8([32]byte{}).Read(content))
-	check(guest.WriteFile(ctx, "a/b/file", 0o750, strings.NewReader("")))
-	check(guest.Symlink(ctx, "../a/b/file", "c/link"))
-	check(guest.WriteFile(ctx, "c/link", 0, bytes.NewReader(content)))
+	testenv.Must(rand.NewChaCha8([32]byte{}).Read(content))
+	testenv.Check(t, guest.WriteFile(ctx, "a/b/file", 0o750, strings.NewReader("")))
+	testenv.Check(t, guest.Symlink(ctx, "../a/b/file", "c/link"))
+	testenv.Check(t, guest.WriteFile(ctx, "c/link", 0, bytes.NewReader(content)))
 	for _, part := range []struct{ offset, length, from, to int64 }{{0, 0, 0, 8 << 20}, {5, 10, 5, 15}, {8<<20 - 1, 10, 8<<20 - 1, 8 << 20}, {9 << 20, 1, 0, 0}} {
-		if got := must(readFile(t, guest, "c/link", part.offset, part.length)); !bytes.Equal(got, content[part.from:part.to]) {
+		if got := testenv.Must(readFile(t, guest, "c/link", part.offset, part.length)); !bytes.Equal(got, content[part.from:part.to]) {
 			t.Errorf("%+v: got %d other bytes", part, len(got))
 		}
 	}
-	if info := must(guest.Stat(ctx, "c/link", true)); info.Type != api.FileRegular || info.Mode != 0o750 || info.Size != 8<<20 {
+	if info := testenv.Must(guest.Stat(ctx, "c/link", true)); info.Type != api.FileRegular || info.Mode != 0o750 || info.Size != 8<<20 {
 		t.Errorf("the file is %+v", info)
 	}
-	if info := must(guest.Stat(ctx, "c/link", false)); info.Type != api.FileSymlink || info.Target != "../a/b/file" {
+	if info := testenv.Must(guest.Stat(ctx, "c/link", false)); info.Type != api.FileSymlink || info.Target != "../a/b/file" {
 		t.Errorf("the link is %+v", info)
 	}
 
-	check(guest.Rename(ctx, "a/b", "d/e"))
-	check(guest.Mkdir(ctx, "f/g/"))
-	check(guest.Mkdir(ctx, "f"))
+	testenv.Check(t, guest.Rename(ctx, "a/b", "d/e"))
+	testenv.Check(t, guest.Mkdir(ctx, "f/g/"))
+	testenv.Check(t, guest.Mkdir(ctx, "f"))
 	shell(t, guest, "ln -s ../d f/out; chmod 0 f/g; chmod 500 f")
-	check(guest.Remove(ctx, "f", true))
-	check(guest.Remove(ctx, "a", false))
+	testenv.Check(t, guest.Remove(ctx, "f", true))
+	testenv.Check(t, guest.Remove(ctx, "a", false))
 	var names []string
-	for _, info := range append(must(guest.List(ctx, ".")), must(guest.List(ctx, "d/e"))...) {
+	for _, info := range append(testenv.Must(guest.List(ctx, ".")), testenv.Must(guest.List(ctx, "d/e"))...) {
 		names = append(names, filepath.Base(info.Path))
 	}
 	if diff := cmp.Diff([]string{"c", "d", "file"}, names); diff != "" {
@@ -70,12 +70,12 @@ func TestCutOffWriteLeavesTheOldFile(t *testing.T) {
 	t.Parallel()
 	process := guesttest.Launch(t, nil)
 	guest := process.Connect(t, nil)
-	check(guest.WriteFile(t.Context(), "file", 0, strings.NewReader("old")))
+	testenv.Check(t, guest.WriteFile(t.Context(), "file", 0, strings.NewReader("old")))
 	broken := errors.New("broken")
 	if err := guest.WriteFile(t.Context(), "file", 0, io.MultiReader(bytes.NewReader(make([]byte, 3<<20)), iotest.ErrReader(broken))); !errors.Is(err, broken) {
 		t.Errorf("got %v", err)
 	}
-	testenv.Eventually(t, "the draft to go", func() bool { return len(must(os.ReadDir(process.Workdir))) == 1 })
+	testenv.Eventually(t, "the draft to go", func() bool { return len(testenv.Must(os.ReadDir(process.Workdir))) == 1 })
 	wantOutput(t, guest, "cat file", "old")
 }
 
@@ -90,21 +90,21 @@ func TestFileErrors(t *testing.T) {
 	} {
 		t.Run(path, func(t *testing.T) {
 			_, err := readFile(t, guest, path, 0, 0)
-			wantKind(t, err, kind)
+			testenv.WantFault(t, err, kind)
 		})
 	}
 	_, err := guest.List(ctx, "/proc")
-	wantKind(t, err, fault.Denied)
+	testenv.WantFault(t, err, fault.Denied)
 	_, err = guest.List(ctx, "fifo")
-	wantKind(t, err, fault.Invalid)
-	wantKind(t, guest.WriteFile(ctx, "environ", 0, strings.NewReader("x")), fault.Denied)
-	wantKind(t, guest.WriteFile(ctx, "fifo", 0, strings.NewReader("x")), fault.Invalid)
-	wantKind(t, guest.Mkdir(ctx, "file"), fault.Exists)
-	wantKind(t, guest.Symlink(ctx, "x", "file"), fault.Exists)
-	wantKind(t, guest.Remove(ctx, "dir", false), fault.Conflict)
-	wantKind(t, guest.Remove(ctx, "absent", true), fault.NotFound)
-	wantKind(t, guest.Remove(ctx, "dir/sub/..", true), fault.Invalid)
-	wantKind(t, guest.Rename(ctx, "absent", "x"), fault.NotFound)
+	testenv.WantFault(t, err, fault.Invalid)
+	testenv.WantFault(t, guest.WriteFile(ctx, "environ", 0, strings.NewReader("x")), fault.Denied)
+	testenv.WantFault(t, guest.WriteFile(ctx, "fifo", 0, strings.NewReader("x")), fault.Invalid)
+	testenv.WantFault(t, guest.Mkdir(ctx, "file"), fault.Exists)
+	testenv.WantFault(t, guest.Symlink(ctx, "x", "file"), fault.Exists)
+	testenv.WantFault(t, guest.Remove(ctx, "dir", false), fault.Conflict)
+	testenv.WantFault(t, guest.Remove(ctx, "absent", true), fault.NotFound)
+	testenv.WantFault(t, guest.Remove(ctx, "dir/sub/..", true), fault.Invalid)
+	testenv.WantFault(t, guest.Rename(ctx, "absent", "x"), fault.NotFound)
 }
 
 func TestFind(t *testing.T) {
@@ -112,7 +112,7 @@ func TestFind(t *testing.T) {
 	process := guesttest.Launch(t, nil)
 	guest := process.Connect(t, nil)
 	shell(t, guest, "echo hunter22 >old; sleep 0.1")
-	since := must(guest.Configure(t.Context(), wire.Settings{})).Now
+	since := testenv.Must(guest.Configure(t.Context(), wire.Settings{})).Now
 	shell(t, guest, `echo clean >clean; mkfifo fifo; touch named-hunter22; ln -s to-swordfish link
 		mkdir closed; echo hunter22 >closed/file; chmod 0 closed/file closed
 		{ head -c 131085 /dev/zero; echo swordfish; } >straddles
@@ -123,7 +123,7 @@ func TestFind(t *testing.T) {
 		{}:    "closed/file link named-hunter22 old sparse straddles",
 	} {
 		request.Since = since
-		if got := strings.ReplaceAll(strings.Join(must(guest.Find(t.Context(), request)), " "), process.Workdir+"/", ""); got != want {
+		if got := strings.ReplaceAll(strings.Join(testenv.Must(guest.Find(t.Context(), request)), " "), process.Workdir+"/", ""); got != want {
 			t.Errorf("since %v: got %q, want %q", since, got, want)
 		}
 	}

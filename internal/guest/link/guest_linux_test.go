@@ -22,17 +22,17 @@ import (
 )
 
 func status(process *guesttest.Process, key string) int64 {
-	return procfs.Number(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", process.Pid))), key)
+	return procfs.Number(testenv.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", process.Pid))), key)
 }
 
 func TestOnlyTheServerIsAdmitted(t *testing.T) {
 	t.Parallel()
 	process := guesttest.Launch(t, nil)
 	process.Connect(t, nil)
-	_, err := link.Connect(t.Context(), must(net.Dial("unix", process.Socket)), "wrong", nil)
-	wantKind(t, err, fault.Unavailable)
+	_, err := link.Connect(t.Context(), testenv.Must(net.Dial("unix", process.Socket)), "wrong", nil)
+	testenv.WantFault(t, err, fault.Unavailable)
 	for range 100 {
-		defer must(net.Dial("unix", process.Socket)).Close()
+		defer testenv.Must(net.Dial("unix", process.Socket)).Close()
 	}
 	wantOutput(t, process.Connect(t, nil), "echo ok", "ok\n")
 }
@@ -41,12 +41,12 @@ func TestAbandonedGuestEndsTheWorkload(t *testing.T) {
 	t.Parallel()
 	process := guesttest.Launch(t, nil)
 	guest := process.Connect(t, nil)
-	sleeper := must(guest.Start(t.Context(), guesttest.Shell("sleep 600")))
-	if info := must(guest.Configure(t.Context(), wire.Settings{Grace: time.Millisecond})); info.Running != 1 || !info.Configured {
+	sleeper := testenv.Must(guest.Start(t.Context(), guesttest.Shell("sleep 600")))
+	if info := testenv.Must(guest.Configure(t.Context(), wire.Settings{Grace: time.Millisecond})); info.Running != 1 || !info.Configured {
 		t.Errorf("got %+v", info)
 	}
 	wantOutput(t, guest, "sleep 0.1; echo ok", "ok\n")
-	check(guest.Close())
+	testenv.Check(t, guest.Close())
 	<-process.Exited
 	if alive(fmt.Sprint(sleeper.Pid)) {
 		t.Error("the command outlived its guest")
@@ -60,7 +60,7 @@ func TestGuestIsOutOfTheWorkloadsReach(t *testing.T) {
 	// A subreaper cannot refuse KILL and STOP, nor the numbers that C libraries reserve.
 	wantOutput(t, guest, `for sig in $(seq 64); do case $sig in 9|19|32|33|34) ;; *) kill -$sig $PPID;; esac; done; echo sent`, "sent\n")
 	wantOutput(t, guest, `cat /proc/$PPID/environ || readlink /proc/$PPID/fd/0 || echo refused`, "refused\n")
-	if own, its := must(os.ReadFile("/proc/self/oom_score_adj")), must(os.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", process.Pid))); string(own) != string(its) {
+	if own, its := testenv.Must(os.ReadFile("/proc/self/oom_score_adj")), testenv.Must(os.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", process.Pid))); string(own) != string(its) {
 		t.Errorf("the guest's OOM adjustment stayed at %s", its)
 	}
 }
@@ -78,21 +78,21 @@ func launchAsInit(t *testing.T, prepare string) *guesttest.Process {
 func TestGuestAsRootAndInit(t *testing.T) {
 	t.Parallel()
 	guest := launchAsInit(t, ":").Connect(t, nil)
-	dir := must(os.MkdirTemp("", "open-"))
+	dir := testenv.Must(os.MkdirTemp("", "open-"))
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	check(os.Chmod(dir, 0o777))
-	must(guest.Configure(t.Context(), wire.Settings{Workdir: dir}))
+	testenv.Check(t, os.Chmod(dir, 0o777))
+	testenv.Must(guest.Configure(t.Context(), wire.Settings{Workdir: dir}))
 
-	check(guest.WriteFile(t.Context(), "a/file", 0, strings.NewReader("x")))
+	testenv.Check(t, guest.WriteFile(t.Context(), "a/file", 0, strings.NewReader("x")))
 	wantOutput(t, guest, `id -u >/dev/stdout; id -G; grep CapPrm /proc/self/status; stat -c %u:%g a a/file`, "1000\n1000\nCapPrm:\t0000000000000000\n1000:1000\n1000:1000\n")
 
-	daemon := must(guest.Start(t.Context(), guesttest.Shell("sleep 600")))
+	daemon := testenv.Must(guest.Start(t.Context(), guesttest.Shell("sleep 600")))
 	command := guesttest.Shell(`test $PPID = 1 || exit; for sig in $(seq 64); do kill -$sig 1; done; kill -9 -1; id -u`)
 	command.Root = true
-	if got := must(guest.Exec(t.Context(), api.ExecRequest{Command: command})); string(got.Stdout.Head) != "0\n" {
+	if got := testenv.Must(guest.Exec(t.Context(), api.ExecRequest{Command: command})); string(got.Stdout.Head) != "0\n" {
 		t.Errorf("got %+v", got)
 	}
-	if exit := must(guest.Wait(t.Context(), daemon.ID)); exit.Signal != 9 {
+	if exit := testenv.Must(guest.Wait(t.Context(), daemon.ID)); exit.Signal != 9 {
 		t.Errorf("got %+v", exit)
 	}
 	wantOutput(t, guest, `(sleep 0 & echo $! >orphan); while test -e /proc/$(cat orphan); do sleep 0.01; done; echo reaped`, "reaped\n")
@@ -103,7 +103,7 @@ func TestExitNamesTheLimit(t *testing.T) {
 	t.Parallel()
 	for _, files := range [][2]string{{"memory.events", "pids.events"}, {"memory/memory.oom_control", "pids/pids.events"}} {
 		guest := launchAsInit(t, "mount -t tmpfs none /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir memory pids; umask 0; touch "+files[0]+" "+files[1]).Connect(t, nil)
-		must(guest.Configure(t.Context(), wire.Settings{Workdir: "/sys/fs/cgroup", Limits: api.Limits{Memory: 128 << 20, Pids: 64}}))
+		testenv.Must(guest.Configure(t.Context(), wire.Settings{Workdir: "/sys/fs/cgroup", Limits: api.Limits{Memory: 128 << 20, Pids: 64}}))
 		for script, want := range map[string]api.Exit{
 			`printf 'oom_kill_disable 0\noom_kill 1\n' >` + files[0] + "; kill -9 $$": {Code: 137, Signal: 9, Reason: api.OutOfMemory, Message: "out of memory (128m)"},
 			"echo max 3 >" + files[1] + "; exit 2":                                    {Code: 2, Reason: api.PidLimit, Message: "too many processes (limit 64)"},
@@ -127,13 +127,13 @@ func TestHeavyWorkLeavesNoThreadsOrMemory(t *testing.T) {
 	for i := range 24 {
 		work.Go(func() {
 			name := fmt.Sprint(i)
-			check(guest.WriteFile(t.Context(), name, 0, strings.NewReader(strings.Repeat("x", 4<<20))))
-			must(readFile(t, guest, name, 0, 0))
+			testenv.Check(t, guest.WriteFile(t.Context(), name, 0, strings.NewReader(strings.Repeat("x", 4<<20))))
+			testenv.Must(readFile(t, guest, name, 0, 0))
 			shell(t, guest, "cat "+name+"; sleep 1 &")
 		})
 	}
 	work.Wait()
-	check(guest.KillAll(t.Context()))
+	testenv.Check(t, guest.KillAll(t.Context()))
 	if now := status(process, "Threads:"); now != threads {
 		t.Errorf("the guest went from %d threads to %d", threads, now)
 	}
@@ -152,7 +152,7 @@ func TestDiskLimit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			guest := startWithDiskLimit(t)
-			bystander := must(guest.Start(t.Context(), guesttest.Shell("sleep 600")))
+			bystander := testenv.Must(guest.Start(t.Context(), guesttest.Shell("sleep 600")))
 			want := api.Exit{Code: 137, Signal: 9, Reason: api.DiskLimit, Message: "out of disk space (8m)"}
 			if got := shell(t, guest, script).Exit; got != want {
 				t.Errorf("got %+v", got)
@@ -170,7 +170,7 @@ func TestDiskLimit(t *testing.T) {
 func TestDiskLimitHoldsForShortCommandsAndUploads(t *testing.T) {
 	t.Parallel()
 	guest := startWithDiskLimit(t)
-	wantKind(t, guest.WriteFile(t.Context(), "upload", 0, strings.NewReader(strings.Repeat("x", 64<<20))), fault.Exhausted)
+	testenv.WantFault(t, guest.WriteFile(t.Context(), "upload", 0, strings.NewReader(strings.Repeat("x", 64<<20))), fault.Exhausted)
 	for i := range 8 {
 		if got := shell(t, guest, fmt.Sprintf("sleep 0.02; head -c 16M /dev/zero >%d", i)).Exit; got.Reason != api.DiskLimit {
 			t.Errorf("command %d: got %+v", i, got)
@@ -184,32 +184,32 @@ func TestDiskUsedCountsEachFileOnce(t *testing.T) {
 	t.Parallel()
 	guest := startWithDiskLimit(t)
 	shell(t, guest, "head -c 2M /dev/urandom >file; ln file hard; ln -s file soft; truncate -s 1G sparse")
-	testenv.Eventually(t, "a measurement of 2m", func() bool { return must(guest.DiskUsed(t.Context()))>>20 == 2 })
+	testenv.Eventually(t, "a measurement of 2m", func() bool { return testenv.Must(guest.DiskUsed(t.Context()))>>20 == 2 })
 }
 
 func startWithDiskLimit(t *testing.T) *link.Guest {
 	process := guesttest.Launch(t, nil)
 	guest := process.Connect(t, nil)
-	must(guest.Configure(t.Context(), wire.Settings{MonitorDisk: true, DiskDirs: []string{process.Workdir}, Limits: api.Limits{Disk: 8 << 20}}))
+	testenv.Must(guest.Configure(t.Context(), wire.Settings{MonitorDisk: true, DiskDirs: []string{process.Workdir}, Limits: api.Limits{Disk: 8 << 20}}))
 	return guest
 }
 
 func TestDialHalfCloses(t *testing.T) {
 	t.Parallel()
 	guest := guesttest.Start(t, nil)
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := testenv.Must(net.Listen("tcp", "127.0.0.1:0"))
 	port := listener.Addr().(*net.TCPAddr).AddrPort().Port()
-	conn := must(guest.Dial(t.Context(), port))
+	conn := testenv.Must(guest.Dial(t.Context(), port))
 	defer conn.Close()
-	server := must(listener.Accept())
-	must(io.WriteString(conn, "ping"))
-	check(conn.(*wire.Stream).CloseWrite())
-	must(server.Write(append(must(io.ReadAll(server)), " pong"...)))
-	check(server.Close())
-	if got := must(io.ReadAll(conn)); string(got) != "ping pong" {
+	server := testenv.Must(listener.Accept())
+	testenv.Must(io.WriteString(conn, "ping"))
+	testenv.Check(t, conn.(*wire.Stream).CloseWrite())
+	testenv.Must(server.Write(append(testenv.Must(io.ReadAll(server)), " pong"...)))
+	testenv.Check(t, server.Close())
+	if got := testenv.Must(io.ReadAll(conn)); string(got) != "ping pong" {
 		t.Errorf("got %q", got)
 	}
-	check(listener.Close())
+	testenv.Check(t, listener.Close())
 	// Another test's child may hold the listener until it has called exec.
 	testenv.Eventually(t, "the port to be refused", func() bool {
 		_, err := guest.Dial(t.Context(), port)
@@ -220,17 +220,17 @@ func TestDialHalfCloses(t *testing.T) {
 func TestRelay(t *testing.T) {
 	t.Parallel()
 	process := guesttest.Launch(t, nil)
-	ends := must(syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0))
+	ends := testenv.Must(syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0))
 	near, far := os.NewFile(uintptr(ends[0]), "near"), os.NewFile(uintptr(ends[1]), "far")
 	relay := exec.Command(testenv.Guest(t), "relay", "unix:"+process.Socket)
 	relay.Stdin, relay.Stdout = far, far
-	check(relay.Start())
-	guest := must(link.Connect(t.Context(), must(net.FileConn(near)), guesttest.Token, nil))
-	check(near.Close())
-	check(far.Close())
+	testenv.Check(t, relay.Start())
+	guest := testenv.Must(link.Connect(t.Context(), testenv.Must(net.FileConn(near)), guesttest.Token, nil))
+	testenv.Check(t, near.Close())
+	testenv.Check(t, far.Close())
 	wantOutput(t, guest, "echo ok", "ok\n")
-	check(relay.Process.Signal(syscall.SIGTERM))
+	testenv.Check(t, relay.Process.Signal(syscall.SIGTERM))
 	wantOutput(t, guest, "echo ok", "ok\n")
-	check(guest.Close())
-	check(relay.Wait())
+	testenv.Check(t, guest.Close())
+	testenv.Check(t, relay.Wait())
 }

@@ -24,27 +24,8 @@ import (
 	"github.com/airlock-run/airlock/internal/testenv"
 )
 
-// must fails the test, by a panic, if a call returned an error.
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func wantKind(t *testing.T, err error, kind fault.Kind) {
-	t.Helper()
-	if !fault.Is(err, kind) {
-		t.Errorf("got error %v of kind %s, want %s", err, fault.KindOf(err), kind)
-	}
-}
-
 func shell(t *testing.T, guest *link.Guest, script string) api.ExecResult {
-	return must(guest.Exec(t.Context(), api.ExecRequest{Command: guesttest.Shell(script)}))
+	return testenv.Must(guest.Exec(t.Context(), api.ExecRequest{Command: guesttest.Shell(script)}))
 }
 
 func wantOutput(t *testing.T, guest *link.Guest, script, want string) {
@@ -83,7 +64,7 @@ func sequence(n int) string {
 }
 
 func alive(pid string) bool {
-	return syscall.Kill(must(strconv.Atoi(strings.TrimSpace(pid))), 0) == nil
+	return syscall.Kill(testenv.Must(strconv.Atoi(strings.TrimSpace(pid))), 0) == nil
 }
 
 func TestExecPassesBytesAndExitApart(t *testing.T) {
@@ -105,7 +86,7 @@ func TestExecPassesBytesAndExitApart(t *testing.T) {
 		{script: `cat /proc/self/oom_score_adj`, stdout: "1000\n", exit: exited},
 		{script: `kill -9 $$`, exit: api.Exit{Code: 137, Signal: 9, Reason: api.Signalled, Message: "killed by SIGKILL"}},
 	} {
-		got := must(guest.Exec(t.Context(), api.ExecRequest{Command: guesttest.Shell(test.script), Input: []byte(test.input)}))
+		got := testenv.Must(guest.Exec(t.Context(), api.ExecRequest{Command: guesttest.Shell(test.script), Input: []byte(test.input)}))
 		if string(got.Stdout.Head) != test.stdout || string(got.Stderr.Head) != test.stderr || got.Exit != test.exit {
 			t.Errorf("%s: got %q, %q, %+v", test.script, got.Stdout.Head, got.Stderr.Head, got.Exit)
 		}
@@ -115,7 +96,7 @@ func TestExecPassesBytesAndExitApart(t *testing.T) {
 func TestEnvironmentIsOnlyTheCommands(t *testing.T) {
 	t.Parallel()
 	command := api.Command{Argv: []string{testenv.Program(t, "env")}, Env: map[string]string{"B": "2\n", "A": ""}}
-	if got := must(guesttest.Start(t, nil).Exec(t.Context(), api.ExecRequest{Command: command})); string(got.Stdout.Head) != "A=\nB=2\n\n" {
+	if got := testenv.Must(guesttest.Start(t, nil).Exec(t.Context(), api.ExecRequest{Command: command})); string(got.Stdout.Head) != "A=\nB=2\n\n" {
 		t.Errorf("got %q", got.Stdout.Head)
 	}
 }
@@ -133,25 +114,25 @@ func TestCommandsThatCannotStart(t *testing.T) {
 		"crlf":     {Code: 126, Reason: api.NotExecutable, Message: "crlf: its interpreter or dynamic loader is missing, or its #! line ends in CRLF"},
 	} {
 		command := api.Command{Argv: []string{program}, Env: map[string]string{"PATH": "bin"}}
-		if got := must(guest.Exec(t.Context(), api.ExecRequest{Command: command, Input: []byte("x")})); got.Exit != want {
+		if got := testenv.Must(guest.Exec(t.Context(), api.ExecRequest{Command: command, Input: []byte("x")})); got.Exit != want {
 			t.Errorf("%s: got %+v, want %+v", program, got.Exit, want)
 		}
 	}
 	program := []string{"/bin/sh"}
 	for _, command := range []api.Command{{}, {Argv: []string{"a\x00"}}, {Argv: program, Dir: "absent"}, {Argv: program, Env: map[string]string{"A=": ""}}} {
 		_, err := guest.Start(t.Context(), command)
-		wantKind(t, err, fault.Invalid)
+		testenv.WantFault(t, err, fault.Invalid)
 	}
 	_, err := guest.Start(t.Context(), api.Command{Argv: program, Root: true})
-	wantKind(t, err, fault.Unsupported)
+	testenv.WantFault(t, err, fault.Unsupported)
 	_, err = guest.Wait(t.Context(), "0")
-	wantKind(t, err, fault.NotFound)
+	testenv.WantFault(t, err, fault.NotFound)
 }
 
 func TestExecKeepsHeadAndTail(t *testing.T) {
 	t.Parallel()
 	request := api.ExecRequest{Command: guesttest.Shell("echo HEAD; seq 3000000; echo TAIL; exit 3"), MaxOutput: 14}
-	got := must(guesttest.Start(t, nil).Exec(t.Context(), request))
+	got := testenv.Must(guesttest.Start(t, nil).Exec(t.Context(), request))
 	want := api.ExecResult{
 		Exit:   api.Exit{Code: 3, Reason: api.Exited},
 		Stdout: api.Output{Head: []byte("HEAD\n1\n"), Omitted: int64(len(sequence(3000000))) + 10 - 14, Tail: []byte("0\nTAIL\n")},
@@ -182,17 +163,17 @@ func TestEndingACommandEndsItsTreeAndNoOther(t *testing.T) {
 	}
 
 	command := guesttest.Shell(evaders)
-	output := must(guest.Run(t.Context(), command))
+	output := testenv.Must(guest.Run(t.Context(), command))
 	printed := readUntil(t, output, "ready\n")
 	wantOutput(t, guest, "echo ok", "ok\n")
-	check(guest.Cancel(t.Context(), output.Process.ID))
+	testenv.Check(t, guest.Cancel(t.Context(), output.Process.ID))
 	wantGone(printed)
 	if readUntil(t, output, ""); output.Exit.Reason != api.Cancelled {
 		t.Errorf("cancelled: got %+v", output.Exit)
 	}
 
 	command.Timeout = api.Duration(time.Second)
-	result := must(guest.Exec(t.Context(), api.ExecRequest{Command: command}))
+	result := testenv.Must(guest.Exec(t.Context(), api.ExecRequest{Command: command}))
 	wantGone(string(result.Stdout.Head))
 	if want := (api.Exit{Code: 124, Signal: 9, Reason: api.TimedOut, Message: "timed out after 1s"}); result.Exit != want || len(result.Stdout.Head) == 0 {
 		t.Errorf("timed out: got %+v", result)
@@ -209,19 +190,19 @@ func TestEndingACommandEndsItsTreeAndNoOther(t *testing.T) {
 	if !alive(daemon) {
 		t.Error("another command's daemon was killed")
 	}
-	check(guest.KillAll(t.Context()))
+	testenv.Check(t, guest.KillAll(t.Context()))
 	wantGone(daemon)
 }
 
 func TestUnreadOutputIsBounded(t *testing.T) {
 	t.Parallel()
 	guest := guesttest.Start(t, nil)
-	process := must(guest.Start(t.Context(), guesttest.Shell("seq 2000000")))
-	must(guest.Wait(t.Context(), process.ID))
-	head, rest, _ := strings.Cut(readUntil(t, must(guest.Attach(t.Context(), process.ID, 0, false)), ""), "<gap ")
+	process := testenv.Must(guest.Start(t.Context(), guesttest.Shell("seq 2000000")))
+	testenv.Must(guest.Wait(t.Context(), process.ID))
+	head, rest, _ := strings.Cut(readUntil(t, testenv.Must(guest.Attach(t.Context(), process.ID, 0, false)), ""), "<gap ")
 	count, tail, _ := strings.Cut(rest, ">")
 	var gap int
-	check(json.Unmarshal([]byte(count), &gap))
+	testenv.Check(t, json.Unmarshal([]byte(count), &gap))
 	whole := sequence(2000000)
 	if len(head) < 32<<10 || len(tail) < 1<<20 || len(tail) > 3<<20 || head != whole[:len(head)] || tail != whole[len(head)+gap:] {
 		t.Errorf("got a head of %d bytes, a gap of %d and a tail of %d, which do not fit the output", len(head), gap, len(tail))
@@ -235,7 +216,7 @@ func TestDaemonKeepsPrinting(t *testing.T) {
 		t.Fatalf("got %+v", got)
 	}
 	testenv.Eventually(t, "the daemon to print far more than is kept", func() bool {
-		return must(guest.Processes(t.Context()))[0].Offset > 32<<20
+		return testenv.Must(guest.Processes(t.Context()))[0].Offset > 32<<20
 	})
 }
 
@@ -245,19 +226,19 @@ func TestReconnectingLosesNothing(t *testing.T) {
 	guest := process.Connect(t, nil)
 	command := guesttest.Shell("seq 1000; read go; seq 100000; read go; echo end; exit 7")
 	command.Stdin = true
-	output := must(guest.Run(t.Context(), command))
+	output := testenv.Must(guest.Run(t.Context(), command))
 	id, text := output.Process.ID, readUntil(t, output, "1000\n")
-	if early := readUntil(t, must(guest.Attach(t.Context(), id, 2, false)), ""); early != text[2:] {
+	if early := readUntil(t, testenv.Must(guest.Attach(t.Context(), id, 2, false)), ""); early != text[2:] {
 		t.Errorf("without following, got %.50q", early)
 	}
 	for _, marker := range []string{"\n100000\n", ""} {
-		check(guest.Input(t.Context(), id, strings.NewReader("\n"), false))
-		check(guest.Close())
+		testenv.Check(t, guest.Input(t.Context(), id, strings.NewReader("\n"), false))
+		testenv.Check(t, guest.Close())
 		guest = process.Connect(t, nil)
 		if marker == "" {
-			must(guest.Wait(t.Context(), id))
+			testenv.Must(guest.Wait(t.Context(), id))
 		}
-		output = must(guest.Attach(t.Context(), id, int64(len(text)), true))
+		output = testenv.Must(guest.Attach(t.Context(), id, int64(len(text)), true))
 		text += readUntil(t, output, marker)
 	}
 	if text != sequence(1000)+sequence(100000)+"end\n" || output.Exit.Code != 7 {
@@ -268,13 +249,13 @@ func TestReconnectingLosesNothing(t *testing.T) {
 func TestSlowReaderHoldsTheCommandBack(t *testing.T) {
 	t.Parallel()
 	guest := guesttest.Start(t, nil)
-	slow := must(guest.Run(t.Context(), guesttest.Shell("seq 2000000")))
-	gone := must(guest.Run(t.Context(), guesttest.Shell("seq 2000000")))
-	check(gone.Close())
-	if exit := must(guest.Wait(t.Context(), gone.Process.ID)); exit.Code != 0 {
+	slow := testenv.Must(guest.Run(t.Context(), guesttest.Shell("seq 2000000")))
+	gone := testenv.Must(guest.Run(t.Context(), guesttest.Shell("seq 2000000")))
+	testenv.Check(t, gone.Close())
+	if exit := testenv.Must(guest.Wait(t.Context(), gone.Process.ID)); exit.Code != 0 {
 		t.Errorf("after its reader left, got %+v", exit)
 	}
-	if held := must(guest.Processes(t.Context()))[0]; held.Exit != nil {
+	if held := testenv.Must(guest.Processes(t.Context()))[0]; held.Exit != nil {
 		t.Errorf("the command ran ahead of its reader: %+v", held)
 	}
 	if readUntil(t, slow, "") != sequence(2000000) {
@@ -285,12 +266,12 @@ func TestSlowReaderHoldsTheCommandBack(t *testing.T) {
 func TestOnlyTheLatestFinishedAreKept(t *testing.T) {
 	t.Parallel()
 	guest := guesttest.Start(t, nil)
-	running := must(guest.Start(t.Context(), guesttest.Shell("sleep 600")))
+	running := testenv.Must(guest.Start(t.Context(), guesttest.Shell("sleep 600")))
 	var last api.Process
 	for range 300 {
-		last = must(guest.Start(t.Context(), api.Command{Argv: []string{"absent"}}))
+		last = testenv.Must(guest.Start(t.Context(), api.Command{Argv: []string{"absent"}}))
 	}
-	if list := must(guest.Processes(t.Context())); len(list) != 129 || list[0].ID != running.ID || list[128].ID != last.ID {
+	if list := testenv.Must(guest.Processes(t.Context())); len(list) != 129 || list[0].ID != running.ID || list[128].ID != last.ID {
 		t.Errorf("got %d processes", len(list))
 	}
 }
@@ -300,23 +281,23 @@ func TestTerminal(t *testing.T) {
 	guest := guesttest.Start(t, nil)
 	command := guesttest.Shell("PS1= exec bash --norc --noediting")
 	command.Terminal = &api.TerminalSize{Rows: 24, Cols: 80}
-	output := must(guest.Run(t.Context(), command))
+	output := testenv.Must(guest.Run(t.Context(), command))
 	id := output.Process.ID
 	typed := func(keys, want string) {
 		t.Helper()
-		check(guest.Input(t.Context(), id, strings.NewReader(keys), false))
+		testenv.Check(t, guest.Input(t.Context(), id, strings.NewReader(keys), false))
 		readUntil(t, output, want)
 	}
 	typed("stty size >/dev/stdout\n", "24 80")
-	check(guest.Resize(t.Context(), id, api.TerminalSize{Rows: 50, Cols: 132}))
+	testenv.Check(t, guest.Resize(t.Context(), id, api.TerminalSize{Rows: 50, Cols: 132}))
 	typed("stty size\n", "50 132")
 	typed("sh -c 'echo $((6*7)); exec sleep 600'\n", "42")
 	typed("\x03", "^C")
 	typed("echo status $?\n", "status 130")
 	typed("sh -c 'echo $((6*8)); exec sleep 600'\n", "48")
-	check(guest.Signal(t.Context(), id, int(syscall.SIGTERM)))
+	testenv.Check(t, guest.Signal(t.Context(), id, int(syscall.SIGTERM)))
 	typed("echo status $?\n", "status 143")
-	check(guest.Input(t.Context(), id, bytes.NewReader(nil), true))
+	testenv.Check(t, guest.Input(t.Context(), id, bytes.NewReader(nil), true))
 	if readUntil(t, output, ""); output.Exit != (api.Exit{Reason: api.Exited}) {
 		t.Errorf("got %+v", output.Exit)
 	}
@@ -327,22 +308,22 @@ func TestATerminalsInputEndsInTheMiddleOfALine(t *testing.T) {
 	guest := guesttest.Start(t, nil)
 	command := guesttest.Shell("echo got $(wc -c)")
 	command.Terminal = &api.TerminalSize{Rows: 24, Cols: 80}
-	output := must(guest.Run(t.Context(), command))
-	check(guest.Input(t.Context(), output.Process.ID, strings.NewReader("a\nbc"), false))
-	check(guest.Input(t.Context(), output.Process.ID, bytes.NewReader(nil), true))
+	output := testenv.Must(guest.Run(t.Context(), command))
+	testenv.Check(t, guest.Input(t.Context(), output.Process.ID, strings.NewReader("a\nbc"), false))
+	testenv.Check(t, guest.Input(t.Context(), output.Process.ID, bytes.NewReader(nil), true))
 	readUntil(t, output, "got 4")
 }
 
 func TestSignalReachesTheGroup(t *testing.T) {
 	t.Parallel()
 	guest := guesttest.Start(t, nil)
-	output := must(guest.Run(t.Context(), guesttest.Shell(`trap 'exit 9' TERM; sh -c 'echo ready; exec sleep 600'`)))
+	output := testenv.Must(guest.Run(t.Context(), guesttest.Shell(`trap 'exit 9' TERM; sh -c 'echo ready; exec sleep 600'`)))
 	readUntil(t, output, "ready")
-	wantKind(t, guest.Signal(t.Context(), output.Process.ID, 0), fault.Invalid)
-	wantKind(t, guest.Resize(t.Context(), output.Process.ID, api.TerminalSize{}), fault.Conflict)
-	wantKind(t, guest.Input(t.Context(), output.Process.ID, strings.NewReader("x"), true), fault.Conflict)
-	check(guest.Signal(t.Context(), output.Process.ID, int(syscall.SIGTERM)))
-	if exit := must(guest.Wait(t.Context(), output.Process.ID)); exit.Code != 9 {
+	testenv.WantFault(t, guest.Signal(t.Context(), output.Process.ID, 0), fault.Invalid)
+	testenv.WantFault(t, guest.Resize(t.Context(), output.Process.ID, api.TerminalSize{}), fault.Conflict)
+	testenv.WantFault(t, guest.Input(t.Context(), output.Process.ID, strings.NewReader("x"), true), fault.Conflict)
+	testenv.Check(t, guest.Signal(t.Context(), output.Process.ID, int(syscall.SIGTERM)))
+	if exit := testenv.Must(guest.Wait(t.Context(), output.Process.ID)); exit.Code != 9 {
 		t.Errorf("got %+v", exit)
 	}
 }
@@ -350,14 +331,14 @@ func TestSignalReachesTheGroup(t *testing.T) {
 func TestListening(t *testing.T) {
 	t.Parallel()
 	guest := guesttest.Start(t, nil)
-	other := must(guest.Start(t.Context(), guesttest.Shell("sleep 600")))
-	socket := filepath.Join(must(os.MkdirTemp("", "listen-")), "socket")
+	other := testenv.Must(guest.Start(t.Context(), guesttest.Shell("sleep 600")))
+	socket := filepath.Join(testenv.Must(os.MkdirTemp("", "listen-")), "socket")
 	t.Cleanup(func() { _ = os.RemoveAll(filepath.Dir(socket)) })
 	for _, address := range []string{`0, "127.0.0.1"`, strconv.Quote(socket)} {
-		server := must(guest.Start(t.Context(), guesttest.Shell(fmt.Sprintf(`%s -e 'require("net").createServer().listen(%s)' &`, testenv.Program(t, "node"), address))))
-		testenv.Eventually(t, "a listener on "+address, func() bool { return must(guest.Listening(t.Context(), server.ID)) })
+		server := testenv.Must(guest.Start(t.Context(), guesttest.Shell(fmt.Sprintf(`%s -e 'require("net").createServer().listen(%s)' &`, testenv.Program(t, "node"), address))))
+		testenv.Eventually(t, "a listener on "+address, func() bool { return testenv.Must(guest.Listening(t.Context(), server.ID)) })
 	}
-	if must(guest.Listening(t.Context(), other.ID)) {
+	if testenv.Must(guest.Listening(t.Context(), other.ID)) {
 		t.Error("a command was credited with another's socket")
 	}
 }
