@@ -29,7 +29,7 @@ func TestPlainHTTP(t *testing.T) {
 	h := e2e.New(t)
 	h.Configure("[requests]\nmax_body = '64k'")
 	server := h.Serve()
-	token := server.Token("ada")
+	token := server.Token("member")
 	for _, step := range []struct {
 		request, body string
 		status        int
@@ -143,7 +143,7 @@ func TestOneUsersLoadIsLimited(t *testing.T) {
 		h := e2e.New(t)
 		h.Configure("[requests]\nopen = 2")
 		server := h.Serve()
-		token := server.Token("ada")
+		token := server.Token("member")
 		c := server.Client(token)
 		s := testenv.Must(c.Create(t.Context(), api.CreateRequest{}, client.CreateOptions{})).ID
 		defer testenv.Must(c.Run(t.Context(), s, shell("sleep 600"))).Close()
@@ -151,7 +151,7 @@ func TestOneUsersLoadIsLimited(t *testing.T) {
 		if got := ask(server, token, "GET /v1/server", ""); got.status != http.StatusTooManyRequests || got.header.Get("Retry-After") == "" {
 			t.Errorf("a third call: %+v", got)
 		}
-		testenv.Must(server.Client(server.Token("bob")).Server(t.Context()))
+		testenv.Must(server.Client(server.Token("outsider")).Server(t.Context()))
 		_ = second.Close()
 		testenv.Eventually(t, "room for a call", func() bool { return ask(server, token, "GET /v1/server", "").status == http.StatusOK })
 	})
@@ -159,9 +159,9 @@ func TestOneUsersLoadIsLimited(t *testing.T) {
 		h := e2e.New(t)
 		h.Configure("[requests]\nrate = 1")
 		server := h.Serve()
-		token := server.Token("ada")
+		token := server.Token("member")
 		testenv.Eventually(t, "a refusal", func() bool { return strings.Contains(ask(server, token, "GET /v1/server", "").body, "requests.rate") })
-		testenv.Must(server.Client(server.Token("bob")).Server(t.Context()))
+		testenv.Must(server.Client(server.Token("outsider")).Server(t.Context()))
 	})
 }
 
@@ -169,7 +169,7 @@ func TestRevokingEndsCallsWhosePeerHasStalled(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	server := h.Serve()
-	c, ctx := server.Client(server.Token("ada")), t.Context()
+	c, ctx := server.Client(server.Token("member")), t.Context()
 	s := testenv.Must(c.Create(ctx, api.CreateRequest{}, client.CreateOptions{})).ID
 	defer testenv.Must(c.Run(ctx, s, shell("yes"))).Close()
 	silent, speak := io.Pipe()
@@ -183,7 +183,7 @@ func TestRevokingEndsCallsWhosePeerHasStalled(t *testing.T) {
 	testenv.Eventually(t, "the port", func() bool { port, _ = c.DialPort(ctx, s, 7000); return port != nil })
 	defer port.Close()
 
-	h.OK("token", "revoke", "--user", "ada")
+	h.OK("token", "revoke", "--user", "member")
 	_, _ = io.Copy(io.Discard, port)
 	testenv.Eventually(t, "the server to finish both calls", func() bool {
 		metrics := ask(server, "", "GET /metrics", "").body

@@ -197,7 +197,7 @@ func TestCheckpointRollbackAndFork(t *testing.T) {
 func TestARemoteDoesNotChooseWhereToWrite(t *testing.T) {
 	u := newUser(t)
 	server := u.Serve()
-	remote := user{server.Remote(server.Token("ada")), t}
+	remote := user{server.Remote(server.Token("member")), t}
 	remote.sh(`echo 1 >a`)
 	remote.run(`echo 2 >a`, "--name", "s")
 	remote.in("../elsewhere").Fails(125, []string{"apply", "s"}, "--dir")
