@@ -50,7 +50,8 @@ func Load(home Home, options Options) (Config, error) {
 
 // DecodeTOML reads a TOML file strictly. Its errors name the file, the line and the key.
 func DecodeTOML[T any](path string, text []byte, into *T) error {
-	err := toml.NewDecoder(bytes.NewReader(withoutBOM(text))).DisallowUnknownFields().EnableUnmarshalerInterface().Decode(into)
+	text = bytes.ReplaceAll(withoutBOM(text), []byte("\r\n"), []byte("\n")) // or a string of several lines keeps each CR
+	err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().EnableUnmarshalerInterface().Decode(into)
 	hint := fault.HintOf(err)
 	if hint != "" { // from a value that decodes itself, which the decoder locates only when it passes it as text
 		err = cmp.Or(toml.Unmarshal(withoutBOM(text), new(T)), err)

@@ -40,6 +40,13 @@ func TestEnvironmentOverridesFileOverridesDefaults(t *testing.T) {
 	}
 }
 
+func TestAStringOfSeveralLinesIsTheSameWithCRLF(t *testing.T) {
+	var file struct{ Script string }
+	if err := DecodeTOML("f", []byte("script = '''\r\none\r\ntwo'''\r\n"), &file); err != nil || file.Script != "one\ntwo" {
+		t.Errorf("got %q, %v", file.Script, err)
+	}
+}
+
 func TestEmptyAllowlistIsNotAnUnsetOne(t *testing.T) {
 	config, err := load(t, "images = []", map[string]string{"AIRLOCK_PROVIDERS": ""})
 	if err != nil {

@@ -49,6 +49,9 @@ func (s *Session) settle(ctx context.Context, b *box) {
 	}
 	if err != nil {
 		s.m.log.Printf("examine the files of session %s: %v", s.id, err)
+		if fault.Is(err, fault.TooLarge) { // there are more changes than can be stored
+			s.update(func() { s.rec.Files.Changed = true })
+		}
 		return
 	}
 	s.update(func() { s.rec.Files.Stale = false })

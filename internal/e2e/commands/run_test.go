@@ -60,6 +60,8 @@ func TestRunKeepsWorkAndFailedSetup(t *testing.T) {
 		t.Errorf("the file holds %q", got)
 	}
 
+	h.Fails(0, []string{"run", "--empty", "--", "truncate", "-s", "11G", "too-large-to-store"}, "the workspace changed")
+
 	failed := h.Fails(api.ExitSetupFailed, []string{"run", "--empty", "--name", "broken", "--setup", "echo why; false", "--", "echo", "ran"}, "why")
 	if failed.Stdout != "" || !strings.Contains(h.OK("logs", "broken"), "why") {
 		t.Errorf("the command ran, or the log is gone: %s", failed)
