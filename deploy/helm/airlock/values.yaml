@@ -1,6 +1,6 @@
 # Airlock's image: the server, and the guest that every sandbox gets.
 image:
-  repository: ghcr.io/airlock-run/airlock
+  repository: registry.example.com/airlock # where you pushed what deploy/Dockerfile builds
   tag: "" # the chart's appVersion
   pullSecrets: [] # in the release's namespace; sandboxes have their own list
 
