@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/airlock-run/airlock/internal/sleep"
 )
 
 const (
@@ -49,10 +51,5 @@ func (o *outage) wait(ctx context.Context, failure error) error {
 		return failure
 	}
 	o.pause = min(max(firstPause, 2*o.pause), longestPause)
-	select {
-	case <-time.After(o.pause):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return sleep.For(ctx, o.pause)
 }

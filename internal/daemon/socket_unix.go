@@ -16,6 +16,7 @@ import (
 
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/sleep"
 )
 
 const (
@@ -34,7 +35,7 @@ func Connect(ctx context.Context, home config.Home) (conn net.Conn, err error) {
 			if !errors.Is(err, syscall.EAGAIN) { // the backlog is full
 				return err
 			}
-			if err := pause(ctx); err != nil {
+			if err := sleep.For(ctx, pollInterval); err != nil {
 				return err
 			}
 		}
@@ -117,18 +118,9 @@ func waitForLock(ctx context.Context, file *os.File, giveUp func() error) error 
 				return err
 			}
 		}
-		if err := pause(ctx); err != nil {
+		if err := sleep.For(ctx, pollInterval); err != nil {
 			return err
 		}
-	}
-}
-
-func pause(ctx context.Context) error {
-	select {
-	case <-time.After(pollInterval):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/link"
+	"github.com/airlock-run/airlock/internal/sleep"
 )
 
 const (
@@ -72,10 +73,8 @@ func awaitService(ctx context.Context, b *box, service api.Service, id string) (
 		if time.Now().After(deadline) {
 			return "was not ready after " + api.Duration(serviceReadyLimit).String(), nil
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return "", context.Cause(ctx)
+		if err := sleep.For(ctx, pause); err != nil {
+			return "", err
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/airlock-run/airlock/internal/provider"
 	"github.com/airlock-run/airlock/internal/sandbox"
 	"github.com/airlock-run/airlock/internal/session"
+	"github.com/airlock-run/airlock/internal/sleep"
 )
 
 const (
@@ -42,9 +43,7 @@ func (s *Sweeper) Run(ctx context.Context, interval time.Duration) {
 		for _, a := range actions {
 			s.Log.Printf("sweep: %s %s %s: %s %s", a.Action, a.Kind, a.Name, a.Reason, a.Error)
 		}
-		select {
-		case <-time.After(interval):
-		case <-ctx.Done():
+		if sleep.For(ctx, interval) != nil {
 			return
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/gateway/model"
+	"github.com/airlock-run/airlock/internal/sleep"
 	"github.com/airlock-run/airlock/internal/store"
 	"github.com/airlock-run/airlock/internal/tool"
 )
@@ -115,7 +116,7 @@ func (c *chat) ask(ctx context.Context) error {
 			return err
 		}
 		backoff := firstBackoff << (try - 1)
-		if err := pause(ctx, cmp.Or(again.after, backoff-rand.N(backoff/4))); err != nil {
+		if err := sleep.For(ctx, cmp.Or(again.after, backoff-rand.N(backoff/4))); err != nil {
 			return err
 		}
 	}

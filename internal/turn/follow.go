@@ -6,6 +6,7 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/plan"
+	"github.com/airlock-run/airlock/internal/sleep"
 )
 
 // claimPoll is how often a follower looks for a turn that no worker has.
@@ -43,7 +44,7 @@ func (w *Worker) Follow(ctx context.Context, caller plan.Caller, id string, afte
 		if rec.Status.Ended() {
 			return send(api.TurnEvent{Type: api.TurnEnded, Turn: &rec.Turn})
 		}
-		if err := pause(ctx, claimPoll); err != nil {
+		if err := sleep.For(ctx, claimPoll); err != nil {
 			return err
 		}
 	}
@@ -75,14 +76,5 @@ func (r *run) follow(ctx context.Context, after *int, sendSteps func([]step) err
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-	}
-}
-
-func pause(ctx context.Context, length time.Duration) error {
-	select {
-	case <-time.After(length):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/airlock-run/airlock/internal/provider"
+	"github.com/airlock-run/airlock/internal/sleep"
 )
 
 const rootCheckInterval = 5 * time.Second
@@ -24,9 +25,7 @@ func (p *Provider) watchRoot(c *conn, spec provider.Spec) net.Conn {
 	c.closed = cancel
 	p.background.Go(func() {
 		for pause := p.rootInterval; ; {
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done():
+			if sleep.For(ctx, pause) != nil {
 				return
 			}
 			started := time.Now()

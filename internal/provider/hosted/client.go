@@ -19,6 +19,7 @@ import (
 
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/netrule"
+	"github.com/airlock-run/airlock/internal/sleep"
 	"github.com/airlock-run/airlock/internal/version"
 )
 
@@ -109,7 +110,7 @@ func (c Client) Do(ctx context.Context, call Call) (Reply, error) {
 		if seconds, err := strconv.ParseUint(reply.Header.Get("Retry-After"), 10, 31); err == nil {
 			pause = time.Duration(seconds) * time.Second
 		}
-		if attempt == maxRetries || pause > longestWait || !call.repeatable(status, reply.Header, err) || sleep(ctx, pause) != nil {
+		if attempt == maxRetries || pause > longestWait || !call.repeatable(status, reply.Header, err) || sleep.For(ctx, pause) != nil {
 			return Reply{}, cmp.Or(context.Cause(ctx), c.explain(status, reply.Body, err))
 		}
 	}
@@ -175,15 +176,6 @@ func (c Client) explain(status int, body []byte, err error) error {
 		kind, fix = fault.Exhausted, "park or remove other sessions, or raise the account's limits"
 	}
 	return fault.New(kind, "%s answered %d: %.300q", c.Service, status, message).Fix("%s", fix)
-}
-
-func sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-time.After(pause):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }
 
 // Quote makes text one word for a shell.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/machine"
+	"github.com/airlock-run/airlock/internal/sleep"
 )
 
 const (
@@ -38,7 +39,7 @@ func (m *running) dial(ctx context.Context) (net.Conn, error) {
 		if err == nil {
 			return m.tend(socket), nil
 		}
-		if refused := response != nil && response.StatusCode/100 == 3; refused || sleep(dialing, pause) != nil {
+		if refused := response != nil && response.StatusCode/100 == 3; refused || sleep.For(dialing, pause) != nil {
 			return nil, cmp.Or(context.Cause(ctx), error(fault.New(fault.Unavailable, "reach the guest through %s: %w", m.p.about.Name, err).Fix("try again")))
 		}
 	}
@@ -55,14 +56,14 @@ func (m *running) tend(socket *websocket.Conn) net.Conn {
 	}
 	p.tending.Go(func() {
 		// A renewal that fails has several more chances before the lease ends.
-		for sleep(ctx, min(p.options.Lease/4, time.Minute)) == nil {
+		for sleep.For(ctx, min(p.options.Lease/4, time.Minute)) == nil {
 			renewing, cancel := context.WithTimeout(ctx, time.Minute)
 			_ = p.service.Renew(renewing, m.id, p.options.Lease)
 			cancel()
 		}
 	})
 	p.tending.Go(func() {
-		for sleep(ctx, pingEvery) == nil {
+		for sleep.For(ctx, pingEvery) == nil {
 			waiting, cancel := context.WithTimeout(ctx, pongPatience)
 			if socket.Ping(waiting) != nil && ctx.Err() == nil {
 				_ = c.Close() // a machine that was paused closes nothing

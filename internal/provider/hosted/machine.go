@@ -11,6 +11,7 @@ import (
 
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/provider"
+	"github.com/airlock-run/airlock/internal/sleep"
 )
 
 const (
@@ -60,7 +61,7 @@ func (p *Provider) bring(ctx context.Context, id string, want State) error {
 	defer cancel()
 	var refusal error
 	for pause := time.Duration(0); ; pause = min(max(pause*3/2, firstPoll), longestPoll) {
-		if err := sleep(ctx, pause); err != nil {
+		if err := sleep.For(ctx, pause); err != nil {
 			return err
 		}
 		m, err := p.get(ctx, id)
@@ -104,7 +105,7 @@ func (p *Provider) delete(ctx context.Context, id string) error {
 			return nil
 		}
 		m, getErr := p.get(ctx, id)
-		if getErr != nil || m.State != Changing && !fault.Is(err, fault.Conflict) || sleep(ctx, pause) != nil {
+		if getErr != nil || m.State != Changing && !fault.Is(err, fault.Conflict) || sleep.For(ctx, pause) != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/provider"
+	"github.com/airlock-run/airlock/internal/sleep"
 )
 
 const (
@@ -43,9 +44,7 @@ func (p *Provider) keepWarm(wanted Warm) {
 		} else if pause, retry = retry, min(2*retry, latestRetry); p.closing.Err() == nil {
 			p.options.Log.Printf("keep a pod warm: %s", fault.Describe(err))
 		}
-		select {
-		case <-time.After(pause):
-		case <-p.closing.Done():
+		if sleep.For(p.closing, pause) != nil {
 			return
 		}
 	}

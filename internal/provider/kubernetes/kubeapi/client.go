@@ -15,6 +15,8 @@ import (
 	"net/url"
 	"strconv"
 	"time"
+
+	"github.com/airlock-run/airlock/internal/sleep"
 )
 
 const (
@@ -123,21 +125,12 @@ func (c *Client) send(ctx context.Context, method, path string, body []byte) (*h
 		case response.StatusCode == http.StatusUnauthorized && try == 0:
 		case response.StatusCode == http.StatusTooManyRequests && try < maxRetries:
 			seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-			if err := pause(ctx, time.Duration(max(seconds, 1))*time.Second); err != nil {
+			if err := sleep.For(ctx, time.Duration(max(seconds, 1))*time.Second); err != nil {
 				return nil, err
 			}
 		default:
 			return nil, err
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/airlock-run/airlock/internal/sleep"
 )
 
 const rewatchPause = time.Second
@@ -19,7 +21,7 @@ func (c Collection[T]) Watch(ctx context.Context, selector Selector, done func(o
 		if code := Code(err); finished || code == http.StatusForbidden || code == http.StatusUnauthorized {
 			return err
 		}
-		if err := pause(ctx, rewatchPause); err != nil {
+		if err := sleep.For(ctx, rewatchPause); err != nil {
 			return err
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/sleep"
 )
 
 const (
@@ -266,10 +267,8 @@ func settle(ctx context.Context, try func() (done bool, err error)) error {
 		if time.Now().After(deadline) {
 			return unix.EBUSY
 		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(pause):
+		if err := sleep.For(ctx, pause); err != nil {
+			return err
 		}
 	}
 }
