@@ -4,6 +4,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/airlock-run/airlock/internal/sh"
 )
 
 // Verdict is what became of an attempt to reach a host.
@@ -39,7 +41,7 @@ func (d EgressDecision) Flag() string {
 		return ""
 	}
 	if strings.Trim(rule, "abcdefghijklmnopqrstuvwxyz0123456789.-_:/") != "" {
-		rule = "'" + strings.ReplaceAll(rule, "'", `'\''`) + "'"
+		rule = sh.Quote(rule)
 	}
 	return flag + rule
 }

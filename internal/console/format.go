@@ -12,6 +12,7 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/session"
+	"github.com/airlock-run/airlock/internal/sh"
 )
 
 const day = 24 * time.Hour
@@ -62,7 +63,7 @@ func commandLine(argv []string) string {
 	var words []string
 	for _, word := range argv[:min(len(argv), limit)] {
 		if word = clip(limit, word); word == "" || strings.ContainsAny(word, " \t\n'\"") {
-			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+			word = sh.Quote(word)
 		}
 		words = append(words, word)
 	}

@@ -3,14 +3,14 @@ package session
 import (
 	"fmt"
 	"strings"
+
+	"github.com/airlock-run/airlock/internal/sh"
 )
 
 // Shell returns the arguments that run a script in bash, or in sh where the image has no bash.
 func Shell(script string) []string {
 	return []string{"/bin/sh", "-c", `command -v bash >/dev/null 2>&1 && exec bash -c "$1"; exec /bin/sh -c "$1"`, "sh", script}
 }
-
-func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
 // Setup's own files are in memory, and go with its sandbox.
 const (
@@ -29,11 +29,11 @@ func setupScript(commands []string, workdir string) string {
 		script.WriteString("(set -o pipefail) 2>/dev/null || { echo 'this shell cannot report a failure inside a pipe: use an image with bash, or no pipe'; exit 1; }\n")
 	}
 	script.WriteString("if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi\n")
-	fmt.Fprintf(&script, "trap %s EXIT\n", quote("{ "+saveEnv+"; } 2>/dev/null"))
+	fmt.Fprintf(&script, "trap %s EXIT\n", sh.Quote("{ "+saveEnv+"; } 2>/dev/null"))
 	for i, command := range commands {
 		// The braces keep these steps out of the trace that a command's `set -x` asks for.
-		fmt.Fprintf(&script, "{ set -e; cd %s; echo %d >| %s; } 2>/dev/null\n", quote(workdir), i+1, setupStepFile)
-		fmt.Fprintf(&script, "eval %s\n", quote(command))
+		fmt.Fprintf(&script, "{ set -e; cd %s; echo %d >| %s; } 2>/dev/null\n", sh.Quote(workdir), i+1, setupStepFile)
+		fmt.Fprintf(&script, "eval %s\n", sh.Quote(command))
 		fmt.Fprintf(&script, "{ airlock_status=$?; [ $airlock_status = 0 ] || exit $airlock_status; %s; } 2>/dev/null\n", saveEnv)
 	}
 	return script.String()

@@ -178,9 +178,6 @@ func (c Client) explain(status int, body []byte, err error) error {
 	return fault.New(kind, "%s answered %d: %.300q", c.Service, status, message).Fix("%s", fix)
 }
 
-// Quote makes text one word for a shell.
-func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
-
 // Upload returns a call that posts content as the file of a form.
 func Upload(path string, content []byte) Call {
 	var body bytes.Buffer

@@ -13,6 +13,7 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/machine"
 	"github.com/airlock-run/airlock/internal/provider/rootfs"
+	"github.com/airlock-run/airlock/internal/sh"
 )
 
 // seccomp is the native provider's filter, which only a server on linux/amd64 could compile itself.
@@ -89,17 +90,17 @@ func (m *running) furnish(ctx context.Context, workdir string, seed bool) error 
 		own[name] = content
 	}
 	etc := rootfs.Etc(func(name string) string { return own[name] }, own["shell"])
-	write := func(name string) string { return "printf %s " + Quote(etc[name]) + " >/etc/" + name }
+	write := func(name string) string { return "printf %s " + sh.Quote(etc[name]) + " >/etc/" + name }
 	empty := func(dir string) string {
-		return fmt.Sprintf("mkdir -p %s; find %[1]s/ -mindepth 1 -delete", Quote(dir))
+		return fmt.Sprintf("mkdir -p %s; find %[1]s/ -mindepth 1 -delete", sh.Quote(dir))
 	}
 	lines := []string{
-		write("passwd"), write("group"), write("gitconfig"), empty(api.HomeDir), "mkdir -p " + Quote(workdir),
+		write("passwd"), write("group"), write("gitconfig"), empty(api.HomeDir), "mkdir -p " + sh.Quote(workdir),
 	}
 	if !seed || workdir == api.WorkspaceDir {
 		lines = append(lines, empty(workdir))
 	}
-	_, err = m.run(ctx, "prepare the sandbox", append(lines, "chown -hR 1000:1000 "+api.HomeDir+"/ "+Quote(workdir+"/"))...)
+	_, err = m.run(ctx, "prepare the sandbox", append(lines, "chown -hR 1000:1000 "+api.HomeDir+"/ "+sh.Quote(workdir+"/"))...)
 	return err
 }
 
@@ -110,7 +111,7 @@ func (m *running) serving(ctx context.Context) (bool, error) {
 
 // launch runs the lines, starts a guest and connects to it.
 func (m *running) launch(ctx context.Context, verifier string, first ...string) (net.Conn, error) {
-	start := strings.Join([]string{machine.Program, machine.Command, machine.Start, Quote(verifier), base64.StdEncoding.EncodeToString(seccomp)}, " ")
+	start := strings.Join([]string{machine.Program, machine.Command, machine.Start, sh.Quote(verifier), base64.StdEncoding.EncodeToString(seccomp)}, " ")
 	if _, err := m.run(ctx, "start the guest", append(first, start)...); err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/airlock-run/airlock/internal/guest/link"
 	"github.com/airlock-run/airlock/internal/guest/wire"
 	"github.com/airlock-run/airlock/internal/provider/rootfs"
+	"github.com/airlock-run/airlock/internal/sh"
 )
 
 // move copies a volume's files from its stopped machine to another. They stream
@@ -23,7 +24,7 @@ func (p *Provider) move(ctx context.Context, old record, to *running, workdir st
 	}
 	dirs, reopen := map[string]string{api.HomeDir: api.HomeDir}, "chmod u+rx "+api.HomeDir
 	if !rootfs.Within(old.Workdir, api.HomeDir) {
-		dirs[old.Workdir], reopen = workdir, reopen+" "+Quote(old.Workdir)
+		dirs[old.Workdir], reopen = workdir, reopen+" "+sh.Quote(old.Workdir)
 	}
 	source, err := from.visit(ctx, reopen)
 	if err != nil {
