@@ -12,7 +12,7 @@ import (
 // the code is an event, not an error. Leaving the loop early interrupts the code.
 func (c *Client) RunCode(ctx context.Context, session string, code api.CodeRequest) iter.Seq2[api.CodeEvent, error] {
 	return func(yield func(api.CodeEvent, error) bool) {
-		for event, err := range lines[api.CodeEvent](ctx, c, request{method: http.MethodPost, path: sessionPath(session, "code"), json: code}) {
+		for event, err := range c.lines[api.CodeEvent](ctx, request{method: http.MethodPost, path: sessionPath(session, "code"), json: code}) {
 			if event.Failure != nil {
 				event, err = api.CodeEvent{}, event.Failure
 			}
@@ -25,12 +25,12 @@ func (c *Client) RunCode(ctx context.Context, session string, code api.CodeReque
 
 // CreateContext starts an interpreter that shares no variables with the others.
 func (c *Client) CreateContext(ctx context.Context, session string, wanted api.CodeContext) (api.CodeContext, error) {
-	return call[api.CodeContext](ctx, c, request{method: http.MethodPost, path: sessionPath(session, "contexts"), json: wanted})
+	return c.call[api.CodeContext](ctx, request{method: http.MethodPost, path: sessionPath(session, "contexts"), json: wanted})
 }
 
 // Contexts lists a session's contexts, oldest first.
 func (c *Client) Contexts(ctx context.Context, session string) ([]api.CodeContext, error) {
-	return call[[]api.CodeContext](ctx, c, request{method: http.MethodGet, path: sessionPath(session, "contexts")})
+	return c.call[[]api.CodeContext](ctx, request{method: http.MethodGet, path: sessionPath(session, "contexts")})
 }
 
 // RestartContext stops a context's code and clears its state.

@@ -9,7 +9,7 @@ import (
 
 // Egress returns a session's network rules and what it tried to reach.
 func (c *Client) Egress(ctx context.Context, session string) (api.Egress, error) {
-	return call[api.Egress](ctx, c, request{method: http.MethodGet, path: sessionPath(session, "egress")})
+	return c.call[api.Egress](ctx, request{method: http.MethodGet, path: sessionPath(session, "egress")})
 }
 
 // ChangeEgress changes what a session's agent phase may reach, and closes the connections that it no longer may.

@@ -30,12 +30,12 @@ func (c *Client) WriteFile(ctx context.Context, session, path string, mode fs.Fi
 
 // Stat describes a file, or a symbolic link itself.
 func (c *Client) Stat(ctx context.Context, session, path string) (api.FileInfo, error) {
-	return call[api.FileInfo](ctx, c, request{method: http.MethodGet, path: sessionPath(session, "files", "stat"), query: url.Values{"path": {path}}})
+	return c.call[api.FileInfo](ctx, request{method: http.MethodGet, path: sessionPath(session, "files", "stat"), query: url.Values{"path": {path}}})
 }
 
 // ListFiles describes the entries of a directory.
 func (c *Client) ListFiles(ctx context.Context, session, path string) ([]api.FileInfo, error) {
-	return call[[]api.FileInfo](ctx, c, request{method: http.MethodGet, path: sessionPath(session, "files", "list"), query: url.Values{"path": {path}}})
+	return c.call[[]api.FileInfo](ctx, request{method: http.MethodGet, path: sessionPath(session, "files", "list"), query: url.Values{"path": {path}}})
 }
 
 // RemoveFile removes a file or an empty directory, or with recursive a directory and all that it holds.

@@ -12,13 +12,13 @@ import (
 // Images lists the images that the server keeps for the provider native, most
 // recently used first. Like every call in this file, it is for admins.
 func (c *Client) Images(ctx context.Context) ([]api.Image, error) {
-	return call[[]api.Image](ctx, c, request{method: http.MethodGet, path: "/v1/images"})
+	return c.call[[]api.Image](ctx, request{method: http.MethodGet, path: "/v1/images"})
 }
 
 // PullImage fetches an image, or follows its tag if the server has it, and returns
 // its ID. status, which may be nil, takes progress lines.
 func (c *Client) PullImage(ctx context.Context, image string, status func(string)) (id string, _ error) {
-	for step, err := range lines[api.PullProgress](ctx, c, request{method: http.MethodPost, path: "/v1/images", json: api.PullRequest{Image: image}}) {
+	for step, err := range c.lines[api.PullProgress](ctx, request{method: http.MethodPost, path: "/v1/images", json: api.PullRequest{Image: image}}) {
 		switch {
 		case err != nil:
 			return "", err

@@ -15,17 +15,17 @@ import (
 
 // Exec runs a command to its end and returns what it printed. Cancelling ctx ends the command.
 func (c *Client) Exec(ctx context.Context, session string, exec api.ExecRequest) (api.ExecResult, error) {
-	return call[api.ExecResult](ctx, c, request{method: http.MethodPost, path: sessionPath(session, "exec"), json: exec})
+	return c.call[api.ExecResult](ctx, request{method: http.MethodPost, path: sessionPath(session, "exec"), json: exec})
 }
 
 // Start runs a command in the background. Attach reads its output.
 func (c *Client) Start(ctx context.Context, session string, command api.Command) (api.Process, error) {
-	return call[api.Process](ctx, c, request{method: http.MethodPost, path: sessionPath(session, "processes"), json: command})
+	return c.call[api.Process](ctx, request{method: http.MethodPost, path: sessionPath(session, "processes"), json: command})
 }
 
 // Processes lists the running commands and the latest finished ones, in order of start.
 func (c *Client) Processes(ctx context.Context, session string) ([]api.Process, error) {
-	return call[[]api.Process](ctx, c, request{method: http.MethodGet, path: sessionPath(session, "processes")})
+	return c.call[[]api.Process](ctx, request{method: http.MethodGet, path: sessionPath(session, "processes")})
 }
 
 // Signal sends a Linux signal to a command's process group.

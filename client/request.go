@@ -48,7 +48,7 @@ func escapeSegment(text string) string {
 }
 
 // call makes a request and decodes its JSON answer.
-func call[T any](ctx context.Context, c *Client, r request) (answer T, err error) {
+func (c *Client) call[T any](ctx context.Context, r request) (answer T, err error) {
 	response, err := c.open(ctx, r)
 	if err != nil {
 		return answer, err
@@ -74,19 +74,19 @@ func (c *Client) send(ctx context.Context, r request) error {
 }
 
 // lines makes a request and yields each JSON line of its answer. An error is the last thing yielded.
-func lines[T any](ctx context.Context, c *Client, r request) iter.Seq2[T, error] {
+func (c *Client) lines[T any](ctx context.Context, r request) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		response, err := c.open(ctx, r)
 		if err != nil {
 			yield(*new(T), err)
 			return
 		}
-		linesOf[T](ctx, c, response)(yield)
+		c.linesOf[T](ctx, response)(yield)
 	}
 }
 
 // linesOf is lines for a response that is open. It closes the body.
-func linesOf[T any](ctx context.Context, c *Client, response *http.Response) iter.Seq2[T, error] {
+func (c *Client) linesOf[T any](ctx context.Context, response *http.Response) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		defer response.Body.Close()
 		for decoder := json.NewDecoder(response.Body); ; {

@@ -29,7 +29,7 @@ func (c *Client) Create(ctx context.Context, create api.CreateRequest, options C
 	header := http.Header{"Accept": {api.LinesContentType}, "Idempotency-Key": {cmp.Or(options.IdempotencyKey, rand.Text())}}
 	var session api.Session
 	err := c.broken(context.Background(), io.ErrUnexpectedEOF)
-	for step, stepErr := range lines[api.Progress](ctx, c, request{method: http.MethodPost, path: "/v1/sessions", header: header, json: create}) {
+	for step, stepErr := range c.lines[api.Progress](ctx, request{method: http.MethodPost, path: "/v1/sessions", header: header, json: create}) {
 		switch {
 		case stepErr != nil && err != nil:
 			err = stepErr
@@ -51,7 +51,7 @@ func (c *Client) Create(ctx context.Context, create api.CreateRequest, options C
 
 // Session describes a session, without waking it.
 func (c *Client) Session(ctx context.Context, session string) (api.Session, error) {
-	return call[api.Session](ctx, c, request{method: http.MethodGet, path: sessionPath(session)})
+	return c.call[api.Session](ctx, request{method: http.MethodGet, path: sessionPath(session)})
 }
 
 // Sessions returns all the sessions that match, newest first, fetching them a page at a time.
@@ -74,7 +74,7 @@ func (c *Client) SessionPage(ctx context.Context, q api.SessionQuery) (api.Sessi
 	if q.Limit > 0 {
 		query.Set("limit", strconv.Itoa(q.Limit))
 	}
-	return call[api.SessionPage](ctx, c, request{method: http.MethodGet, path: "/v1/sessions", query: query})
+	return c.call[api.SessionPage](ctx, request{method: http.MethodGet, path: "/v1/sessions", query: query})
 }
 
 // Events yields a session's events after the one numbered after. With follow it goes on,
@@ -87,7 +87,7 @@ func (c *Client) Events(ctx context.Context, session string, after int64, follow
 			response, err := c.open(ctx, request{method: http.MethodGet, path: sessionPath(session, "events"), query: query})
 			if err == nil {
 				reached, lost = true, outage{}
-				for event, lineErr := range linesOf[api.Event](ctx, c, response) {
+				for event, lineErr := range c.linesOf[api.Event](ctx, response) {
 					if err = lineErr; err != nil {
 						break
 					}
@@ -127,7 +127,7 @@ func (c *Client) SetupLog(ctx context.Context, session string) ([]byte, error) {
 
 // Usage reports what a session's sandbox has consumed, without waking it.
 func (c *Client) Usage(ctx context.Context, session string) (api.Usage, error) {
-	return call[api.Usage](ctx, c, request{method: http.MethodGet, path: sessionPath(session, "usage")})
+	return c.call[api.Usage](ctx, request{method: http.MethodGet, path: sessionPath(session, "usage")})
 }
 
 // Park ends a session's processes and keeps its files. The next use wakes it.
@@ -142,7 +142,7 @@ func (c *Client) Pin(ctx context.Context, session string, pinned bool) error {
 
 // End parks and keeps a session whose workspace was written to, and removes any other.
 func (c *Client) End(ctx context.Context, session string) (api.Ended, error) {
-	return call[api.Ended](ctx, c, request{method: http.MethodPost, path: sessionPath(session, "end")})
+	return c.call[api.Ended](ctx, request{method: http.MethodPost, path: sessionPath(session, "end")})
 }
 
 // Remove deletes a session and its files. Unless forced, it refuses to drop unapplied changes.

@@ -22,12 +22,12 @@ func turnPath(id, below string) string { return "/v1/turns/" + escapeSegment(id)
 
 // StartTurn has the server's model work on a prompt. The turn goes on without its client.
 func (c *Client) StartTurn(ctx context.Context, turn api.TurnRequest) (api.Turn, error) {
-	return call[api.Turn](ctx, c, request{method: http.MethodPost, path: "/v1/turns", json: turn})
+	return c.call[api.Turn](ctx, request{method: http.MethodPost, path: "/v1/turns", json: turn})
 }
 
 // Turn returns a turn with its tool calls.
 func (c *Client) Turn(ctx context.Context, id string) (api.Turn, error) {
-	return call[api.Turn](ctx, c, request{method: http.MethodGet, path: turnPath(id, "")})
+	return c.call[api.Turn](ctx, request{method: http.MethodGet, path: turnPath(id, "")})
 }
 
 // Turns returns one page of turns, newest first.
@@ -36,7 +36,7 @@ func (c *Client) Turns(ctx context.Context, q api.TurnQuery) ([]api.Turn, error)
 	if q.Limit != 0 {
 		query.Set("limit", strconv.Itoa(q.Limit))
 	}
-	return call[[]api.Turn](ctx, c, request{method: http.MethodGet, path: "/v1/turns", query: query})
+	return c.call[[]api.Turn](ctx, request{method: http.MethodGet, path: "/v1/turns", query: query})
 }
 
 // TurnEvents yields a turn's events from its start to its end, each stored one once, across restarts of the server.
@@ -46,7 +46,7 @@ func (c *Client) TurnEvents(ctx context.Context, id string) iter.Seq2[api.TurnEv
 		for after := 0; ; {
 			r := request{method: http.MethodGet, path: turnPath(id, "/events"), query: url.Values{"after": {strconv.Itoa(after)}}}
 			asked, failure := time.Now(), c.broken(ctx, io.EOF) // should it stop short of the end
-			for event, err := range lines[api.TurnEvent](ctx, c, r) {
+			for event, err := range c.lines[api.TurnEvent](ctx, r) {
 				if err != nil {
 					failure = err
 					break
@@ -81,7 +81,7 @@ func (c *Client) CancelTurn(ctx context.Context, id string) error {
 
 // UndoTurn returns a session's files and conversation to before a turn. It returns a checkpoint of the files as they were.
 func (c *Client) UndoTurn(ctx context.Context, id string) (api.Checkpoint, error) {
-	return call[api.Checkpoint](ctx, c, request{method: http.MethodPost, path: turnPath(id, "/undo")})
+	return c.call[api.Checkpoint](ctx, request{method: http.MethodPost, path: turnPath(id, "/undo")})
 }
 
 // MCPPeer is one connection to the MCP endpoint.

@@ -15,5 +15,5 @@ func (c *Client) UsageReport(ctx context.Context, q api.UsageQuery) (api.UsageRe
 	if q.Days != 0 {
 		query.Set("days", strconv.Itoa(q.Days))
 	}
-	return call[api.UsageReport](ctx, c, request{method: http.MethodGet, path: "/v1/usage", query: query})
+	return c.call[api.UsageReport](ctx, request{method: http.MethodGet, path: "/v1/usage", query: query})
 }

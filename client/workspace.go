@@ -60,7 +60,7 @@ func (c *Client) UploadTree(ctx context.Context, u Upload) (id string, sent tree
 			_ = pipe.CloseWithError(err)
 			written <- err
 		}()
-		receipt, err := call[api.TreeReceipt](ctx, c, request{
+		receipt, err := c.call[api.TreeReceipt](ctx, request{
 			method: http.MethodPost, path: "/v1/trees", query: url.Values{"base": {u.Base}, "project": {u.Project}}, body: body,
 		})
 		_ = body.Close()
@@ -90,7 +90,7 @@ type ChangeOptions struct {
 // Changes lists what the agent phase did to the workspace and is not yet applied.
 func (c *Client) Changes(ctx context.Context, session string, options ChangeOptions) (api.Changes, error) {
 	query := url.Values{"path": options.Paths, "tree": {options.Tree}, "stat": {strconv.FormatBool(options.Stat)}}
-	return call[api.Changes](ctx, c, request{method: http.MethodGet, path: sessionPath(session, "changes"), query: query})
+	return c.call[api.Changes](ctx, request{method: http.MethodGet, path: sessionPath(session, "changes"), query: query})
 }
 
 // Patch returns the same changes in the form that `git apply` takes.
@@ -171,12 +171,12 @@ func (c *Client) GetArchive(ctx context.Context, session, path string, globs []s
 
 // Checkpoint saves a session's workspace and home. Without a name, it gets a number.
 func (c *Client) Checkpoint(ctx context.Context, session, name string) (api.Checkpoint, error) {
-	return call[api.Checkpoint](ctx, c, request{method: http.MethodPost, path: sessionPath(session, "checkpoints"), json: api.CheckpointRequest{Name: name}})
+	return c.call[api.Checkpoint](ctx, request{method: http.MethodPost, path: sessionPath(session, "checkpoints"), json: api.CheckpointRequest{Name: name}})
 }
 
 // Checkpoints lists a session's checkpoints, oldest first.
 func (c *Client) Checkpoints(ctx context.Context, session string) ([]api.Checkpoint, error) {
-	return call[[]api.Checkpoint](ctx, c, request{method: http.MethodGet, path: sessionPath(session, "checkpoints")})
+	return c.call[[]api.Checkpoint](ctx, request{method: http.MethodGet, path: sessionPath(session, "checkpoints")})
 }
 
 // RemoveCheckpoint deletes a checkpoint.
@@ -187,10 +187,10 @@ func (c *Client) RemoveCheckpoint(ctx context.Context, session, name string) err
 // Rollback ends a session's processes and returns its files to a checkpoint. It
 // returns the checkpoint that holds the files as they were just before.
 func (c *Client) Rollback(ctx context.Context, session, name string) (api.Checkpoint, error) {
-	return call[api.Checkpoint](ctx, c, request{method: http.MethodPost, path: sessionPath(session, "rollback"), json: api.CheckpointRequest{Name: name}})
+	return c.call[api.Checkpoint](ctx, request{method: http.MethodPost, path: sessionPath(session, "rollback"), json: api.CheckpointRequest{Name: name}})
 }
 
 // Fork makes a session with the plan and a copy of the files of another.
 func (c *Client) Fork(ctx context.Context, session string, fork api.ForkRequest) (api.Session, error) {
-	return call[api.Session](ctx, c, request{method: http.MethodPost, path: sessionPath(session, "fork"), json: fork})
+	return c.call[api.Session](ctx, request{method: http.MethodPost, path: sessionPath(session, "fork"), json: fork})
 }
