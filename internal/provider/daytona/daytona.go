@@ -140,12 +140,12 @@ func (s *Service) Create(ctx context.Context, order hosted.Order) (string, error
 	if s.region != "" {
 		header.Set("X-Daytona-Region", s.region)
 	}
-	made, _, err := hosted.Ask[sandbox](ctx, s.api, hosted.Call{Method: http.MethodPost, Path: "/sandboxes", Header: header, Body: hosted.JSON(wanted)})
+	made, _, err := s.api.Ask[sandbox](ctx, hosted.Call{Method: http.MethodPost, Path: "/sandboxes", Header: header, Body: hosted.JSON(wanted)})
 	return made.ID, err
 }
 
 func (s *Service) get(ctx context.Context, id string) (sandbox, error) {
-	found, _, err := hosted.Ask[sandbox](ctx, s.api, hosted.Call{Method: http.MethodGet, Path: pathOf(id)})
+	found, _, err := s.api.Ask[sandbox](ctx, hosted.Call{Method: http.MethodGet, Path: pathOf(id)})
 	return found, err
 }
 
@@ -156,7 +156,7 @@ func (s *Service) Get(ctx context.Context, id string) (hosted.Machine, error) {
 	if err != nil || m.State != hosted.Running && m.State != hosted.Stopped {
 		return m, err
 	}
-	network, _, err := hosted.Ask[networkPolicy](ctx, s.api, hosted.Call{Method: http.MethodGet, Path: pathOf(id) + "/network-policy"})
+	network, _, err := s.api.Ask[networkPolicy](ctx, hosted.Call{Method: http.MethodGet, Path: pathOf(id) + "/network-policy"})
 	m.Flaw, m.Unready = cmp.Or(network.flaw(), found.flaw()), m.State == hosted.Running && !network.Applied.closed()
 	return m, err
 }
@@ -173,7 +173,7 @@ func (s *Service) List(ctx context.Context, label, value string) ([]hosted.Machi
 		if cursor != "" {
 			query.Set("cursor", cursor)
 		}
-		found, _, err := hosted.Ask[page](ctx, s.api, hosted.Call{Method: http.MethodGet, Path: "/sandboxes/search?" + query.Encode()})
+		found, _, err := s.api.Ask[page](ctx, hosted.Call{Method: http.MethodGet, Path: "/sandboxes/search?" + query.Encode()})
 		for _, item := range found.Sandboxes {
 			if !item.deleted() {
 				machines = append(machines, item.machine())

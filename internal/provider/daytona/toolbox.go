@@ -48,9 +48,9 @@ type grant struct {
 // client has a token of this sandbox for one operation, so that the API key never goes to a sandbox.
 // Each use gets a new one, since a move of many files may outlast any.
 func (t toolbox) client(ctx context.Context, operation string) (hosted.Client, error) {
-	minted, _, err := hosted.Ask[struct {
+	minted, _, err := t.api.Ask[struct {
 		Token string `json:"access_token"`
-	}](ctx, t.api, hosted.Call{Method: http.MethodPost, Path: pathOf(t.id) + "/access-token", Body: hosted.JSON(grant{Operations: []string{operation}})})
+	}](ctx, hosted.Call{Method: http.MethodPost, Path: pathOf(t.id) + "/access-token", Body: hosted.JSON(grant{Operations: []string{operation}})})
 	return clientOf(t.url, minted.Token), err
 }
 
@@ -81,14 +81,14 @@ func (t toolbox) Run(ctx context.Context, script string) (hosted.Result, error) 
 	if err != nil {
 		return hosted.Result{}, err
 	}
-	started, _, err := hosted.Ask[struct{ ID string }](ctx, client, hosted.Call{Method: http.MethodPost, Path: "/processes", Once: true, Body: hosted.JSON(command{
+	started, _, err := client.Ask[struct{ ID string }](ctx, hosted.Call{Method: http.MethodPost, Path: "/processes", Once: true, Body: hosted.JSON(command{
 		Argv: []string{"/bin/sh", "-c", `exec /bin/sh -c "$0" sh "$PATH"`, script}, Cwd: "/", KeepLogs: "on_exit_ttl",
 	})})
 	process := "/processes/" + url.PathEscape(started.ID)
 	const stillRunning = "timed_out" // it is the wait that has
 	ended := exit{Reason: stillRunning}
 	for err == nil && ended.Reason == stillRunning {
-		ended, _, err = hosted.Ask[exit](ctx, client, hosted.Call{Method: http.MethodGet, Path: process + "/wait?timeoutMs=" + waitRound})
+		ended, _, err = client.Ask[exit](ctx, hosted.Call{Method: http.MethodGet, Path: process + "/wait?timeoutMs=" + waitRound})
 	}
 	if err != nil {
 		return hosted.Result{}, err
@@ -113,7 +113,7 @@ type logPage struct {
 func outputOf(ctx context.Context, client hosted.Client, process string) (string, error) {
 	var output []byte
 	for query := (url.Values{"encoding": {"base64"}}); ; {
-		page, _, err := hosted.Ask[logPage](ctx, client, hosted.Call{Method: http.MethodGet, Path: process + "/logs?" + query.Encode()})
+		page, _, err := client.Ask[logPage](ctx, hosted.Call{Method: http.MethodGet, Path: process + "/logs?" + query.Encode()})
 		for _, frame := range page.Frames {
 			if frame.Channel == "stdout" || frame.Channel == "stderr" {
 				output = append(output, frame.Data...)
@@ -131,7 +131,7 @@ func outputOf(ctx context.Context, client hosted.Client, process string) (string
 
 // Port exposes a port in private, and gives its token.
 func (t toolbox) Port(ctx context.Context, port int) (string, http.Header, error) {
-	preview, _, err := hosted.Ask[struct{ URL, Token string }](ctx, t.api, hosted.Call{Method: http.MethodPost, Path: fmt.Sprintf("%s/ports/%d/preview-url", pathOf(t.id), port)})
+	preview, _, err := t.api.Ask[struct{ URL, Token string }](ctx, hosted.Call{Method: http.MethodPost, Path: fmt.Sprintf("%s/ports/%d/preview-url", pathOf(t.id), port)})
 	if err == nil && preview.Token == "" {
 		err = fault.New(fault.Unsupported, "port %d of the Daytona sandbox %s is public", port, t.id).Fix("make it private at Daytona")
 	}

@@ -117,7 +117,7 @@ func pathOf(id string) string { return "/sandboxes/" + url.PathEscape(id) }
 
 // Create implements hosted.Service.
 func (s *Service) Create(ctx context.Context, order hosted.Order) (string, error) {
-	made, _, err := hosted.Ask[detail](ctx, s.api, hosted.Call{
+	made, _, err := s.api.Ask[detail](ctx, hosted.Call{
 		Method: http.MethodPost, Path: "/v2/sandboxes", Header: http.Header{"Idempotency-Key": {order.Name}},
 		Body: hosted.JSON(creation{
 			TemplateID: order.Image, Timeout: hosted.LeaseSeconds(order.Lease), Metadata: order.Labels,
@@ -129,7 +129,7 @@ func (s *Service) Create(ctx context.Context, order hosted.Order) (string, error
 
 // Get implements hosted.Service.
 func (s *Service) Get(ctx context.Context, id string) (hosted.Machine, error) {
-	found, _, err := hosted.Ask[detail](ctx, s.api, hosted.Call{Method: http.MethodGet, Path: pathOf(id)})
+	found, _, err := s.api.Ask[detail](ctx, hosted.Call{Method: http.MethodGet, Path: pathOf(id)})
 	m := found.machine()
 	m.Flaw = found.flaw()
 	return m, err
@@ -142,7 +142,7 @@ func (s *Service) List(ctx context.Context, label, value string) ([]hosted.Machi
 		if cursor != "" {
 			query.Set("nextToken", cursor)
 		}
-		page, header, err := hosted.Ask[[]detail](ctx, s.api, hosted.Call{Method: http.MethodGet, Path: "/v2/sandboxes?" + query.Encode()})
+		page, header, err := s.api.Ask[[]detail](ctx, hosted.Call{Method: http.MethodGet, Path: "/v2/sandboxes?" + query.Encode()})
 		for _, found := range page {
 			machines = append(machines, found.machine())
 		}

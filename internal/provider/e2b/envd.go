@@ -38,7 +38,7 @@ func (s *Service) Open(ctx context.Context, id string, lease time.Duration) (hos
 
 // connect also resumes a sandbox that is paused.
 func (s *Service) connect(ctx context.Context, id string, request timeout) (envd, error) {
-	e, _, err := hosted.Ask[envd](ctx, s.api, hosted.Call{Method: http.MethodPost, Path: "/v2" + pathOf(id) + "/connect", Body: hosted.JSON(request)})
+	e, _, err := s.api.Ask[envd](ctx, hosted.Call{Method: http.MethodPost, Path: "/v2" + pathOf(id) + "/connect", Body: hosted.JSON(request)})
 	if err == nil && (e.AccessToken == "" || e.TrafficToken == "") {
 		err = fault.New(fault.Unsupported, "E2B has no access tokens for the sandbox %s, so it is open to anyone", id).Fix("build its template again, with a current envd")
 	}

@@ -73,7 +73,7 @@ func JSON[T any](body T) []byte {
 }
 
 // Ask makes a call and decodes its answer.
-func Ask[T any](ctx context.Context, c Client, call Call) (answer T, _ http.Header, _ error) {
+func (c Client) Ask[T any](ctx context.Context, call Call) (answer T, _ http.Header, _ error) {
 	reply, err := c.Do(ctx, call)
 	if err == nil && json.Unmarshal(reply.Body, &answer) != nil {
 		err = fault.New(fault.Unavailable, "%s does not answer as the API of %s does", c.URL, c.Service).Fix("check the URL in the settings")

@@ -109,7 +109,7 @@ func (s *Server) create(r *http.Request, _ *Sandbox) (int, any) {
 	}
 	s.sandboxes[box.ID] = box
 	s.change(box, "pending", "running", func(ctx context.Context, _ string) error {
-		made, _, err := hosted.Ask[struct{ SandboxID string }](ctx, s.maker, hosted.Call{Method: http.MethodPost, Path: "/v2/sandboxes", Body: []byte(`{"timeout":3600}`)})
+		made, _, err := s.maker.Ask[struct{ SandboxID string }](ctx, hosted.Call{Method: http.MethodPost, Path: "/v2/sandboxes", Body: []byte(`{"timeout":3600}`)})
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		box.session = made.SandboxID
