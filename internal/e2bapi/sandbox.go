@@ -52,7 +52,7 @@ type sandbox struct {
 
 // sandboxOf returns nil for a session that the SDKs must not see.
 func sandboxOf(s *session.Session) *sandbox {
-	box := session.Local[sandbox](s)
+	box := s.Local[sandbox]()
 	box.load.Do(func() {
 		box.Session, box.commands = s, map[string]processConfig{}
 		if found, err := stored.Get(s); err == nil && found.Template != "" {

@@ -167,7 +167,7 @@ type table struct {
 }
 
 func tableOf(s *session.Session) (*table, error) {
-	t := session.Local[table](s)
+	t := s.Local[table]()
 	t.load.Do(func() {
 		var entries []entry
 		t.session = s

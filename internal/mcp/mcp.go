@@ -144,7 +144,7 @@ func (s *Server) dispatch(ctx context.Context, peer Peer, found *session.Session
 	if err != nil {
 		return none, err
 	}
-	shared := session.Local[gates](found)
+	shared := found.Local[gates]()
 	gate, release, err := shared.acquire(found, peer.Connection, tool.Options{
 		User: peer.Caller.User, Profile: profile, Gateway: s.Gateway, Quota: s.Quota,
 		Session: func(context.Context) (*session.Session, error) { return found, nil },

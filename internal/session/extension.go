@@ -17,7 +17,7 @@ func (s *Session) Busy() (end func()) { return s.beginCommand() }
 
 // Local returns the session's one value of type T, which starts as zero. It lets a
 // higher layer keep state in memory for just as long as the session is there.
-func Local[T any](s *Session) *T {
+func (s *Session) Local[T any]() *T {
 	value, ok := s.locals.Load((*T)(nil))
 	if !ok {
 		value, _ = s.locals.LoadOrStore((*T)(nil), new(T))

@@ -122,7 +122,7 @@ type setupOutput struct{ s *Session }
 
 func (o setupOutput) Write(data []byte) (int, error) {
 	if len(data) > 0 {
-		Local[setupTail](o.s).add(data)
+		o.s.Local[setupTail]().add(data)
 		o.s.progress(api.Progress{Output: data})
 	}
 	return len(data), nil

@@ -116,7 +116,7 @@ func relay(ctx context.Context, s *session.Session, output *session.Output, wait
 	defer output.Close()
 	timer := time.AfterFunc(wait, func() { _ = output.Output.Close() })
 	defer timer.Stop()
-	seen, id, offset := session.Local[cursors](s), output.Process.ID, output.Process.Offset
+	seen, id, offset := s.Local[cursors](), output.Process.ID, output.Process.Offset
 	newline := ""
 	for {
 		frame, err := output.Next()
@@ -159,7 +159,7 @@ func (p *pollCommand) run(ctx context.Context, c *Call, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	seen, _ := session.Local[cursors](s).Load(p.Handle)
+	seen, _ := s.Local[cursors]().Load(p.Handle)
 	offset, _ := seen.(int64)
 	output, err := s.Attach(ctx, p.Handle, offset, true)
 	if err != nil {

@@ -16,7 +16,6 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/link"
 	"github.com/airlock-run/airlock/internal/patch"
-	"github.com/airlock-run/airlock/internal/session"
 )
 
 const (
@@ -38,7 +37,7 @@ func (c *Call) withGuest(ctx context.Context, use func(*link.Guest) error) error
 	}
 	defer lease.Release()
 	if c.Effect == Writes {
-		lock := session.Local[writing](s)
+		lock := s.Local[writing]()
 		lock.Lock()
 		defer lock.Unlock()
 	}
