@@ -13,19 +13,19 @@ type contextInput struct {
 
 func (s *Server) codeRoutes() {
 	const contexts = "/v1/sessions/{session}/contexts"
-	handle(s, route{
+	s.handle(route{
 		id: "run-code", pattern: "POST /v1/sessions/{session}/code", summary: "Run code in a stateful context. Closing the connection interrupts it",
 		gives: []media{linesOf[api.CodeEvent]()},
 	}, runCode)
-	handleJSON(s, route{id: "create-context", pattern: "POST " + contexts, summary: "Start an interpreter of its own", status: http.StatusCreated},
+	s.handleJSON(route{id: "create-context", pattern: "POST " + contexts, summary: "Start an interpreter of its own", status: http.StatusCreated},
 		func(c *call, in *body[api.CodeContext]) (api.CodeContext, error) {
 			return interpreter.Launch{}.Create(c.ctx, c.session, in.Body)
 		})
-	handleJSON(s, route{id: "list-contexts", pattern: "GET " + contexts, summary: "List the interpreter's contexts"},
+	s.handleJSON(route{id: "list-contexts", pattern: "GET " + contexts, summary: "List the interpreter's contexts"},
 		func(c *call, _ *none) ([]api.CodeContext, error) { return interpreter.List(c.session) })
-	handle(s, route{id: "restart-context", pattern: "POST " + contexts + "/{context}/restart", summary: "Stop a context's code and clear its state"},
+	s.handle(route{id: "restart-context", pattern: "POST " + contexts + "/{context}/restart", summary: "Stop a context's code and clear its state"},
 		func(c *call, in *contextInput) error { return interpreter.Restart(c.ctx, c.session, in.Context) })
-	handle(s, route{id: "remove-context", pattern: "DELETE " + contexts + "/{context}", summary: "End a context and its processes"},
+	s.handle(route{id: "remove-context", pattern: "DELETE " + contexts + "/{context}", summary: "End a context and its processes"},
 		func(c *call, in *contextInput) error { return interpreter.Remove(c.ctx, c.session, in.Context) })
 }
 

@@ -31,7 +31,7 @@ type removeFileInput struct {
 
 func (s *Server) fileRoutes() {
 	const files = "/v1/sessions/{session}/files"
-	handle(s, route{id: "read-file", pattern: "GET " + files, summary: "Read a file", audit: auditAlways, gives: []media{{name: bytesType}}},
+	s.handle(route{id: "read-file", pattern: "GET " + files, summary: "Read a file", audit: auditAlways, gives: []media{{name: bytesType}}},
 		func(c *call, in *readFileInput) error {
 			return c.atPath(in.Path, func(guest *link.Guest) error {
 				file, err := guest.ReadFile(c.ctx, in.Path, in.Offset, in.Length)
@@ -44,16 +44,16 @@ func (s *Server) fileRoutes() {
 				return err
 			})
 		})
-	handle(s, route{id: "write-file", pattern: "PUT " + files, summary: "Replace a file whole, or not at all, and make its parents", takes: bytesType},
+	s.handle(route{id: "write-file", pattern: "PUT " + files, summary: "Replace a file whole, or not at all, and make its parents", takes: bytesType},
 		func(c *call, in *writeFileInput) error {
 			mode, _ := strconv.ParseUint(in.Mode, 8, 32) // the pattern has checked it
 			return c.atPath(in.Path, func(guest *link.Guest) error { return guest.WriteFile(c.ctx, in.Path, uint32(mode), c.request.Body) })
 		})
-	handle(s, route{id: "remove-file", pattern: "DELETE " + files, summary: "Remove a file or a directory"},
+	s.handle(route{id: "remove-file", pattern: "DELETE " + files, summary: "Remove a file or a directory"},
 		func(c *call, in *removeFileInput) error {
 			return c.atPath(in.Path, func(guest *link.Guest) error { return guest.Remove(c.ctx, in.Path, in.Recursive) })
 		})
-	handleJSON(s, route{id: "stat-file", pattern: "GET " + files + "/stat", summary: "Describe a file, or a symbolic link itself"},
+	s.handleJSON(route{id: "stat-file", pattern: "GET " + files + "/stat", summary: "Describe a file, or a symbolic link itself"},
 		func(c *call, in *AtPath) (info api.FileInfo, err error) {
 			err = c.atPath(in.Path, func(guest *link.Guest) error {
 				info, err = guest.Stat(c.ctx, in.Path, false)
@@ -61,7 +61,7 @@ func (s *Server) fileRoutes() {
 			})
 			return info, err
 		})
-	handleJSON(s, route{id: "list-files", pattern: "GET " + files + "/list", summary: "Describe a directory's entries"},
+	s.handleJSON(route{id: "list-files", pattern: "GET " + files + "/list", summary: "Describe a directory's entries"},
 		func(c *call, in *AtPath) (list []api.FileInfo, err error) {
 			err = c.atPath(in.Path, func(guest *link.Guest) error {
 				list, err = guest.List(c.ctx, in.Path)

@@ -1,13 +1,11 @@
 package server
 
-import (
-	"github.com/airlock-run/airlock/api"
-)
+import "github.com/airlock-run/airlock/api"
 
 func (s *Server) imageRoutes() {
-	handleJSON(s, route{id: "list-images", pattern: "GET /v1/images", summary: "List the unpacked images", access: admins},
+	s.handleJSON(route{id: "list-images", pattern: "GET /v1/images", summary: "List the unpacked images", access: admins},
 		func(*call, *none) ([]api.Image, error) { return s.service.Images.List(), nil })
-	handle(s, route{id: "pull-image", pattern: "POST /v1/images", summary: "Fetch an image, or follow its tag", access: admins, gives: []media{linesOf[api.PullProgress]()}},
+	s.handle(route{id: "pull-image", pattern: "POST /v1/images", summary: "Fetch an image, or follow its tag", access: admins, gives: []media{linesOf[api.PullProgress]()}},
 		func(c *call, in *body[api.PullRequest]) error {
 			id, err := s.service.PullImage(c.ctx, c.caller, in.Body.Image, func(status string) {
 				_ = c.sendLine(api.PullProgress{Status: status}) // a broken connection ends c.ctx
@@ -23,7 +21,7 @@ func (s *Server) imageRoutes() {
 			c.entry.Detail = in.Body.Image
 			return c.sendLine(api.PullProgress{ID: id})
 		})
-	handle(s, route{id: "remove-image", pattern: "DELETE /v1/images", summary: "Remove an image that no session needs", access: admins},
+	s.handle(route{id: "remove-image", pattern: "DELETE /v1/images", summary: "Remove an image that no session needs", access: admins},
 		func(c *call, in *struct {
 			Image string `query:"image" doc:"A reference, an id, or 12 or more digits of one."`
 		}) error {

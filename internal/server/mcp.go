@@ -32,7 +32,7 @@ func (s *Server) mcpRoutes() {
 	tools := sync.OnceValue(func() *mcp.Server {
 		return &mcp.Server{Config: s.service.Config, Sessions: s.service.Sessions, Gateway: s.service.Gateway, Quota: s.service.Quota}
 	})
-	handle(s, route{id: "mcp", pattern: "POST /mcp", summary: "Send a message of the Model Context Protocol", gives: []media{{name: jsonType}}},
+	s.handle(route{id: "mcp", pattern: "POST /mcp", summary: "Send a message of the Model Context Protocol", gives: []media{{name: jsonType}}},
 		func(c *call, in *mcpInput) error {
 			origin := c.request.Header.Get("Origin")
 			if from, err := url.Parse(origin); origin != "" && (err != nil || from.Host != c.request.Host) {
@@ -54,6 +54,6 @@ func (s *Server) mcpRoutes() {
 			_, err = c.stream(jsonType).Write(answer.Body)
 			return err
 		})
-	handle(s, route{id: "close-mcp", pattern: "DELETE /mcp", summary: "End an MCP connection, and its own session unless that holds changes"},
+	s.handle(route{id: "close-mcp", pattern: "DELETE /mcp", summary: "End an MCP connection, and its own session unless that holds changes"},
 		func(c *call, in *MCPPeer) error { return tools().Close(c.ctx, in.peer(c)) })
 }

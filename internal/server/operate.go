@@ -29,22 +29,22 @@ type sweepInput struct {
 }
 
 func (s *Server) serverRoutes() {
-	handleJSON(s, route{id: "get-server", pattern: "GET /v1/server", summary: "Describe the server and the caller"},
+	s.handleJSON(route{id: "get-server", pattern: "GET /v1/server", summary: "Describe the server and the caller"},
 		func(c *call, _ *none) (api.Server, error) {
 			return api.Server{Version: version.String(), Shared: s.config.Shared, User: c.caller.User, Admin: c.caller.Admin}, nil
 		})
-	handleJSON(s, route{id: "get-catalog", pattern: "GET /v1/catalog", summary: "List the allowed providers, images and profiles"},
+	s.handleJSON(route{id: "get-catalog", pattern: "GET /v1/catalog", summary: "List the allowed providers, images and profiles"},
 		func(*call, *none) (api.Catalog, error) { return s.service.Sessions.Catalog(), nil })
-	handleJSON(s, route{id: "doctor", pattern: "POST /v1/doctor", summary: "Start a real sandbox on each configured provider"},
+	s.handleJSON(route{id: "doctor", pattern: "POST /v1/doctor", summary: "Start a real sandbox on each configured provider"},
 		func(c *call, in *doctorInput) ([]api.ProviderCheck, error) {
 			return s.service.Sessions.Doctor(c.ctx, c.caller, in.Provider), nil
 		})
-	handleJSON(s, route{id: "sweep", pattern: "POST /v1/sweep", summary: "Remove what has expired or belongs to no session", access: admins},
+	s.handleJSON(route{id: "sweep", pattern: "POST /v1/sweep", summary: "Remove what has expired or belongs to no session", access: admins},
 		func(c *call, in *sweepInput) ([]api.SweepAction, error) {
 			actions, err := s.service.Sweeper.Sweep(c.ctx, in.DryRun)
 			return orEmpty(actions), err
 		})
-	handle(s, route{id: "stop-server", pattern: "POST /v1/server/stop", summary: "End the server", access: operator}, s.stop)
+	s.handle(route{id: "stop-server", pattern: "POST /v1/server/stop", summary: "End the server", access: operator}, s.stop)
 }
 
 func (s *Server) stop(c *call, in *body[api.StopRequest]) error {
@@ -68,8 +68,8 @@ func (s *Server) probeRoutes() {
 		_, err := io.WriteString(c.stream(textType), "ok\n")
 		return err
 	}
-	handle(s, route{id: "health", pattern: "GET /healthz", summary: "Succeeds while the process answers", access: anyone, gives: text}, ok)
-	handle(s, route{id: "readiness", pattern: "GET /readyz", summary: "Succeeds while the server takes calls and its database answers", access: anyone, gives: text},
+	s.handle(route{id: "health", pattern: "GET /healthz", summary: "Succeeds while the process answers", access: anyone, gives: text}, ok)
+	s.handle(route{id: "readiness", pattern: "GET /readyz", summary: "Succeeds while the server takes calls and its database answers", access: anyone, gives: text},
 		func(c *call, in *none) error {
 			if !s.traffic.open() {
 				return fault.New(fault.Unavailable, "the server is stopping")
@@ -81,14 +81,14 @@ func (s *Server) probeRoutes() {
 			return ok(c, in)
 		})
 	exposition := promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
-	handle(s, route{id: "metrics", pattern: "GET /metrics", summary: "Metrics in Prometheus's format", access: anyone, gives: text},
+	s.handle(route{id: "metrics", pattern: "GET /metrics", summary: "Metrics in Prometheus's format", access: anyone, gives: text},
 		func(c *call, _ *none) error {
 			c.answered = true
 			exposition.ServeHTTP(c.writer, c.request)
 			return nil
 		})
 	document := sync.OnceValues(func() ([]byte, error) { return json.MarshalIndent(s.api.OpenAPI(), "", "  ") })
-	handle(s, route{id: "openapi", pattern: "GET /openapi.json", summary: "This document", access: anyone, gives: []media{{name: openAPIType}}},
+	s.handle(route{id: "openapi", pattern: "GET /openapi.json", summary: "This document", access: anyone, gives: []media{{name: openAPIType}}},
 		func(c *call, _ *none) error {
 			encoded, err := document()
 			if err == nil {

@@ -18,7 +18,7 @@ type portInput struct {
 }
 
 func (s *Server) portRoutes() {
-	handle(s, route{
+	s.handle(route{
 		id: "open-port", pattern: "GET /v1/sessions/{session}/ports/{port}", summary: "Turn this connection into one to a TCP port in the sandbox",
 		audit: auditAlways, status: http.StatusSwitchingProtocols,
 	}, openPort)

@@ -36,21 +36,21 @@ func (s *Server) processRoutes() {
 	const processes = "/v1/sessions/{session}/processes"
 	frames := media{name: api.FrameContentType}
 
-	handleJSON(s, route{id: "exec", pattern: "POST /v1/sessions/{session}/exec", summary: "Run a command to its end"},
+	s.handleJSON(route{id: "exec", pattern: "POST /v1/sessions/{session}/exec", summary: "Run a command to its end"},
 		func(c *call, in *body[api.ExecRequest]) (api.ExecResult, error) {
 			c.entry.Detail = program(in.Body.Command)
 			return c.session.Exec(c.ctx, in.Body)
 		})
-	handle(s, route{
+	s.handle(route{
 		id: "start-process", pattern: "POST " + processes, summary: "Start a command, and stream its output if Accept asks for frames",
 		status: http.StatusCreated, gives: []media{jsonOf[api.Process](), frames},
 	}, startProcess)
-	handleJSON(s, route{id: "list-processes", pattern: "GET " + processes, summary: "List the running commands and the latest finished ones"},
+	s.handleJSON(route{id: "list-processes", pattern: "GET " + processes, summary: "List the running commands and the latest finished ones"},
 		func(c *call, _ *none) ([]api.Process, error) {
 			list, err := c.session.Processes(c.ctx)
 			return orEmpty(list), err
 		})
-	handle(s, route{id: "read-output", pattern: "GET " + processes + "/{process}/output", summary: "Read a command's output from an offset", audit: auditAlways, gives: []media{frames}},
+	s.handle(route{id: "read-output", pattern: "GET " + processes + "/{process}/output", summary: "Read a command's output from an offset", audit: auditAlways, gives: []media{frames}},
 		func(c *call, in *outputInput) error {
 			c.entry.Detail = in.Process
 			output, err := c.session.Attach(c.ctx, in.Process, in.Offset, in.Follow)
@@ -60,18 +60,18 @@ func (s *Server) processRoutes() {
 			defer output.Close()
 			return c.sendOutput(output.Process, output.Next)
 		})
-	handle(s, route{id: "write-input", pattern: "POST " + processes + "/{process}/input", summary: "Write up to 4 MiB to a command's standard input", audit: auditNever, takes: bytesType}, feed)
-	handle(s, route{id: "signal-process", pattern: "POST " + processes + "/{process}/signal", summary: "Signal a command's process group"},
+	s.handle(route{id: "write-input", pattern: "POST " + processes + "/{process}/input", summary: "Write up to 4 MiB to a command's standard input", audit: auditNever, takes: bytesType}, feed)
+	s.handle(route{id: "signal-process", pattern: "POST " + processes + "/{process}/signal", summary: "Signal a command's process group"},
 		func(c *call, in *processBody[api.SignalRequest]) error {
 			c.entry.Detail = in.Process
 			return c.session.Signal(c.ctx, in.Process, in.Body.Signal)
 		})
-	handle(s, route{id: "cancel-process", pattern: "POST " + processes + "/{process}/cancel", summary: "End a command's whole process tree"},
+	s.handle(route{id: "cancel-process", pattern: "POST " + processes + "/{process}/cancel", summary: "End a command's whole process tree"},
 		func(c *call, in *InProcess) error {
 			c.entry.Detail = in.Process
 			return c.session.Cancel(c.ctx, in.Process)
 		})
-	handle(s, route{id: "resize-terminal", pattern: "PUT " + processes + "/{process}/terminal", summary: "Resize a command's terminal", audit: auditNever},
+	s.handle(route{id: "resize-terminal", pattern: "PUT " + processes + "/{process}/terminal", summary: "Resize a command's terminal", audit: auditNever},
 		func(c *call, in *processBody[api.TerminalSize]) error {
 			return c.session.Resize(c.ctx, in.Process, in.Body)
 		})

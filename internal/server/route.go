@@ -71,9 +71,9 @@ type none struct{}
 type body[T any] struct{ Body T }
 
 // handleJSON adds a route that answers with JSON. In is a struct with huma's tags.
-func handleJSON[In, Out any](s *Server, r route, handler func(c *call, in *In) (Out, error)) {
+func (s *Server) handleJSON[In, Out any](r route, handler func(c *call, in *In) (Out, error)) {
 	r.gives = []media{jsonOf[Out]()}
-	handle(s, r, func(c *call, in *In) error {
+	s.handle(r, func(c *call, in *In) error {
 		out, err := handler(c, in)
 		if err != nil {
 			return err
@@ -86,7 +86,7 @@ type callKey struct{}
 
 // handle adds a route that answers with nothing, or through call.stream. An error
 // before the stream starts is the answer; after that it breaks the connection.
-func handle[In any](s *Server, r route, handler func(c *call, in *In) error) {
+func (s *Server) handle[In any](r route, handler func(c *call, in *In) error) {
 	operation := s.describe(&r)
 	operation.Middlewares = huma.Middlewares{func(ctx huma.Context, parse func(huma.Context)) {
 		request, writer := humago.Unwrap(ctx)

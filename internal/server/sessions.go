@@ -28,25 +28,25 @@ type eventsInput struct {
 
 func (s *Server) sessionRoutes() {
 	const one = "/v1/sessions/{session}"
-	handle(s, route{
+	s.handle(route{
 		id: "create-session", pattern: "POST /v1/sessions", summary: "Make a session, and stream its progress if Accept asks for lines",
 		status: http.StatusCreated, gives: []media{jsonOf[api.Session](), linesOf[api.Progress]()},
 	}, s.createSession)
-	handleJSON(s, route{id: "list-sessions", pattern: "GET /v1/sessions", summary: "List sessions, newest first"}, s.listSessions)
-	handleJSON(s, route{id: "get-session", pattern: "GET " + one, summary: "Describe a session"},
+	s.handleJSON(route{id: "list-sessions", pattern: "GET /v1/sessions", summary: "List sessions, newest first"}, s.listSessions)
+	s.handleJSON(route{id: "get-session", pattern: "GET " + one, summary: "Describe a session"},
 		func(c *call, _ *none) (api.Session, error) { return c.session.Info(), nil })
-	handle(s, route{id: "remove-session", pattern: "DELETE " + one, summary: "Delete a session and its files"},
+	s.handle(route{id: "remove-session", pattern: "DELETE " + one, summary: "Delete a session and its files"},
 		func(c *call, in *removeInput) error {
 			if in.Force {
 				c.entry.Detail = "forced"
 			}
 			return c.session.Remove(c.ctx, in.Force)
 		})
-	handle(s, route{id: "park-session", pattern: "POST " + one + "/park", summary: "End a session's processes and keep its files"},
+	s.handle(route{id: "park-session", pattern: "POST " + one + "/park", summary: "End a session's processes and keep its files"},
 		func(c *call, _ *none) error { return c.session.Park(c.ctx) })
-	handle(s, route{id: "pin-session", pattern: "PUT " + one + "/pin", summary: "Keep a session's files from expiring, or let them"},
+	s.handle(route{id: "pin-session", pattern: "PUT " + one + "/pin", summary: "Keep a session's files from expiring, or let them"},
 		func(c *call, in *body[api.PinRequest]) error { return c.session.Pin(c.ctx, in.Body.Pinned) })
-	handleJSON(s, route{id: "end-session", pattern: "POST " + one + "/end", summary: "Park a session whose workspace was written to, and remove any other"},
+	s.handleJSON(route{id: "end-session", pattern: "POST " + one + "/end", summary: "Park a session whose workspace was written to, and remove any other"},
 		func(c *call, _ *none) (ended api.Ended, err error) {
 			if egress, err := c.session.Egress(c.ctx); err == nil { // an unreadable log must not keep a session from ending
 				ended.Refused = egress.Refused()
@@ -56,10 +56,10 @@ func (s *Server) sessionRoutes() {
 			}
 			return ended, err
 		})
-	handleJSON(s, route{id: "get-usage", pattern: "GET " + one + "/usage", summary: "Report what a session's sandbox has consumed"},
+	s.handleJSON(route{id: "get-usage", pattern: "GET " + one + "/usage", summary: "Report what a session's sandbox has consumed"},
 		func(c *call, _ *none) (api.Usage, error) { return c.session.Usage(c.ctx) })
-	handle(s, route{id: "read-events", pattern: "GET " + one + "/events", summary: "Read a session's events", gives: []media{linesOf[api.Event]()}}, sendEvents)
-	handle(s, route{id: "read-setup-log", pattern: "GET " + one + "/setup-log", summary: "Read what setup printed, masked", gives: []media{{name: bytesType}}},
+	s.handle(route{id: "read-events", pattern: "GET " + one + "/events", summary: "Read a session's events", gives: []media{linesOf[api.Event]()}}, sendEvents)
+	s.handle(route{id: "read-setup-log", pattern: "GET " + one + "/setup-log", summary: "Read what setup printed, masked", gives: []media{{name: bytesType}}},
 		func(c *call, _ *none) error {
 			log, err := c.session.SetupLog(c.ctx)
 			if err == nil {

@@ -7,7 +7,7 @@ import (
 )
 
 func (s *Server) tokenRoutes() {
-	handleJSON(s, route{id: "create-token", pattern: "POST /v1/tokens", summary: "Issue a token", access: admins, status: http.StatusCreated},
+	s.handleJSON(route{id: "create-token", pattern: "POST /v1/tokens", summary: "Issue a token", access: admins, status: http.StatusCreated},
 		func(c *call, in *body[api.TokenRequest]) (api.IssuedToken, error) {
 			issued, err := s.tokens.Issue(c.ctx, in.Body)
 			if err == nil {
@@ -18,9 +18,9 @@ func (s *Server) tokenRoutes() {
 			}
 			return issued, err
 		})
-	handleJSON(s, route{id: "list-tokens", pattern: "GET /v1/tokens", summary: "List the tokens", access: admins},
+	s.handleJSON(route{id: "list-tokens", pattern: "GET /v1/tokens", summary: "List the tokens", access: admins},
 		func(*call, *none) ([]api.Token, error) { return s.tokens.List(), nil })
-	handleJSON(s, route{id: "revoke-token", pattern: "DELETE /v1/tokens/{token}", summary: "Revoke a token and end its streams", access: admins},
+	s.handleJSON(route{id: "revoke-token", pattern: "DELETE /v1/tokens/{token}", summary: "Revoke a token and end its streams", access: admins},
 		func(c *call, in *struct {
 			ID string `path:"token" doc:"The token's id."`
 		}) ([]api.Token, error) {
@@ -30,14 +30,14 @@ func (s *Server) tokenRoutes() {
 			}
 			return revoked, err
 		})
-	handleJSON(s, route{id: "revoke-user", pattern: "DELETE /v1/users/{user}/tokens", summary: "Revoke all of a user's tokens and end their streams", access: admins},
+	s.handleJSON(route{id: "revoke-user", pattern: "DELETE /v1/users/{user}/tokens", summary: "Revoke all of a user's tokens and end their streams", access: admins},
 		func(c *call, in *struct {
 			User string `path:"user"`
 		}) ([]api.Token, error) {
 			c.entry.Detail = in.User
 			return s.tokens.RevokeUser(c.ctx, in.User)
 		})
-	handleJSON(s, route{id: "read-audit", pattern: "GET /v1/audit", summary: "Read the audit log, newest first", access: admins},
+	s.handleJSON(route{id: "read-audit", pattern: "GET /v1/audit", summary: "Read the audit log, newest first", access: admins},
 		func(c *call, in *api.AuditQuery) ([]api.AuditEntry, error) {
 			entries, err := s.audit.Read(c.ctx, *in)
 			return orEmpty(entries), err

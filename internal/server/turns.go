@@ -23,7 +23,7 @@ type approvalInput struct {
 
 func (s *Server) turnRoutes() {
 	const one = "/v1/turns/{turn}"
-	handleJSON(s, route{id: "start-turn", pattern: "POST /v1/turns", summary: "Have the profile's model work on a prompt", status: http.StatusCreated},
+	s.handleJSON(route{id: "start-turn", pattern: "POST /v1/turns", summary: "Have the profile's model work on a prompt", status: http.StatusCreated},
 		func(c *call, in *body[api.TurnRequest]) (api.Turn, error) {
 			turn, err := s.service.Turns.Start(c.ctx, c.caller, in.Body)
 			if c.entry.Session = turn.Session; err == nil {
@@ -31,30 +31,30 @@ func (s *Server) turnRoutes() {
 			}
 			return turn, err
 		})
-	handleJSON(s, route{id: "list-turns", pattern: "GET /v1/turns", summary: "List turns, newest first"},
+	s.handleJSON(route{id: "list-turns", pattern: "GET /v1/turns", summary: "List turns, newest first"},
 		func(c *call, in *api.TurnQuery) ([]api.Turn, error) {
 			return s.service.Turns.List(c.ctx, c.caller, *in)
 		})
-	handleJSON(s, route{id: "get-turn", pattern: "GET " + one, summary: "Describe a turn, with its tool calls"},
+	s.handleJSON(route{id: "get-turn", pattern: "GET " + one, summary: "Describe a turn, with its tool calls"},
 		func(c *call, in *TurnPath) (api.Turn, error) { return s.service.Turns.Get(c.ctx, c.caller, in.ID) })
-	handle(s, route{id: "read-turn-events", pattern: "GET " + one + "/events", summary: "Follow a turn to its end", gives: []media{linesOf[api.TurnEvent]()}},
+	s.handle(route{id: "read-turn-events", pattern: "GET " + one + "/events", summary: "Follow a turn to its end", gives: []media{linesOf[api.TurnEvent]()}},
 		func(c *call, in *turnEventsInput) error {
 			defer c.resumable()()
 			return s.service.Turns.Follow(c.ctx, c.caller, in.ID, in.After, func(event api.TurnEvent) error { return c.sendLine(event) })
 		})
-	handle(s, route{id: "approve-call", pattern: "POST " + one + "/approval", summary: "Approve or decline the tool call that a turn waits on"},
+	s.handle(route{id: "approve-call", pattern: "POST " + one + "/approval", summary: "Approve or decline the tool call that a turn waits on"},
 		func(c *call, in *approvalInput) error {
 			if c.entry.Detail = in.ID; !in.Body.Approve {
 				c.entry.Detail += " declined"
 			}
 			return s.service.Turns.Approve(c.ctx, c.caller, in.ID, in.Body)
 		})
-	handle(s, route{id: "cancel-turn", pattern: "POST " + one + "/cancel", summary: "End a turn and the commands that it started"},
+	s.handle(route{id: "cancel-turn", pattern: "POST " + one + "/cancel", summary: "End a turn and the commands that it started"},
 		func(c *call, in *TurnPath) error {
 			c.entry.Detail = in.ID
 			return s.service.Turns.Cancel(c.ctx, c.caller, in.ID)
 		})
-	handleJSON(s, route{id: "undo-turn", pattern: "POST " + one + "/undo", summary: "Return a session's files and conversation to before a turn"},
+	s.handleJSON(route{id: "undo-turn", pattern: "POST " + one + "/undo", summary: "Return a session's files and conversation to before a turn"},
 		func(c *call, in *TurnPath) (api.Checkpoint, error) {
 			c.entry.Detail = in.ID
 			return s.service.Turns.Undo(c.ctx, c.caller, in.ID)

@@ -8,7 +8,7 @@ import (
 )
 
 func (s *Server) usageRoutes() {
-	handleJSON(s, route{id: "report-usage", pattern: "GET /v1/usage", summary: "Report turns, tokens, sandbox time, searches and spend, by day and user"},
+	s.handleJSON(route{id: "report-usage", pattern: "GET /v1/usage", summary: "Report turns, tokens, sandbox time, searches and spend, by day and user"},
 		func(c *call, in *api.UsageQuery) (api.UsageReport, error) {
 			return s.service.Quota.Report(c.ctx, c.caller, *in)
 		})

@@ -53,15 +53,15 @@ type checkpointInput struct {
 
 func (s *Server) workspaceRoutes() {
 	const one = "/v1/sessions/{session}"
-	handleJSON(s, route{id: "upload-tree", pattern: "POST /v1/trees", summary: "Store a tree of files, in the format of docs/storage.md", takes: bytesType},
+	s.handleJSON(route{id: "upload-tree", pattern: "POST /v1/trees", summary: "Store a tree of files, in the format of docs/storage.md", takes: bytesType},
 		func(c *call, in *uploadInput) (api.TreeReceipt, error) {
 			return s.service.Sessions.ReceiveTree(c.ctx, c.caller, c.request.Body, in.Base, in.Project)
 		})
 
-	handleJSON(s, route{id: "list-changes", pattern: "GET " + one + "/changes", summary: "List the changes that are not yet applied"}, listChanges)
-	handle(s, route{id: "read-patch", pattern: "GET " + one + "/patch", summary: "Read those changes as a patch for git apply", audit: auditAlways, gives: []media{{name: patchType}}}, sendPatch)
-	handle(s, route{id: "read-contents", pattern: "POST " + one + "/contents", summary: "Read files by hash, each after its size in eight big-endian bytes", gives: []media{{name: bytesType}}}, sendContents)
-	handle(s, route{id: "mark-applied", pattern: "POST " + one + "/applied", summary: "Record that changes were applied"},
+	s.handleJSON(route{id: "list-changes", pattern: "GET " + one + "/changes", summary: "List the changes that are not yet applied"}, listChanges)
+	s.handle(route{id: "read-patch", pattern: "GET " + one + "/patch", summary: "Read those changes as a patch for git apply", audit: auditAlways, gives: []media{{name: patchType}}}, sendPatch)
+	s.handle(route{id: "read-contents", pattern: "POST " + one + "/contents", summary: "Read files by hash, each after its size in eight big-endian bytes", gives: []media{{name: bytesType}}}, sendContents)
+	s.handle(route{id: "mark-applied", pattern: "POST " + one + "/applied", summary: "Record that changes were applied"},
 		func(c *call, in *body[api.AppliedRequest]) error {
 			paths := in.Body.Paths
 			for _, raw := range in.Body.RawPaths {
@@ -69,10 +69,10 @@ func (s *Server) workspaceRoutes() {
 			}
 			return c.session.MarkApplied(c.ctx, in.Body.Tree, paths)
 		})
-	handle(s, route{id: "unmark-applied", pattern: "DELETE " + one + "/applied", summary: "Take back the latest record of applied changes"},
+	s.handle(route{id: "unmark-applied", pattern: "DELETE " + one + "/applied", summary: "Take back the latest record of applied changes"},
 		func(c *call, _ *none) error { return c.session.UnmarkApplied(c.ctx) })
 
-	handle(s, route{id: "get-archive", pattern: "GET " + one + "/archive", summary: "Read a directory's contents, or one file, as a tar archive", audit: auditAlways, gives: []media{{name: tarType}}},
+	s.handle(route{id: "get-archive", pattern: "GET " + one + "/archive", summary: "Read a directory's contents, or one file, as a tar archive", audit: auditAlways, gives: []media{{name: tarType}}},
 		func(c *call, in *getArchiveInput) error {
 			return c.atPath(in.Path, func(guest *link.Guest) error {
 				archive, err := guest.GetArchive(c.ctx, in.Path, in.Globs)
@@ -84,24 +84,24 @@ func (s *Server) workspaceRoutes() {
 				return err
 			})
 		})
-	handle(s, route{id: "put-archive", pattern: "PUT " + one + "/archive", summary: "Unpack a tar archive in a directory, whole or not at all", takes: tarType},
+	s.handle(route{id: "put-archive", pattern: "PUT " + one + "/archive", summary: "Unpack a tar archive in a directory, whole or not at all", takes: tarType},
 		func(c *call, in *AtPath) error {
 			return c.atPath(in.Path, func(guest *link.Guest) error { return guest.PutArchive(c.ctx, in.Path, c.request.Body) })
 		})
 
-	handleJSON(s, route{id: "create-checkpoint", pattern: "POST " + one + "/checkpoints", summary: "Save the workspace and the home", status: http.StatusCreated},
+	s.handleJSON(route{id: "create-checkpoint", pattern: "POST " + one + "/checkpoints", summary: "Save the workspace and the home", status: http.StatusCreated},
 		func(c *call, in *body[api.CheckpointRequest]) (api.Checkpoint, error) {
 			return c.session.Checkpoint(c.ctx, in.Body.Name)
 		})
-	handleJSON(s, route{id: "list-checkpoints", pattern: "GET " + one + "/checkpoints", summary: "List checkpoints, oldest first"},
+	s.handleJSON(route{id: "list-checkpoints", pattern: "GET " + one + "/checkpoints", summary: "List checkpoints, oldest first"},
 		func(c *call, _ *none) ([]api.Checkpoint, error) { return orEmpty(c.session.Checkpoints()), nil })
-	handle(s, route{id: "remove-checkpoint", pattern: "DELETE " + one + "/checkpoints/{checkpoint}", summary: "Delete a checkpoint"},
+	s.handle(route{id: "remove-checkpoint", pattern: "DELETE " + one + "/checkpoints/{checkpoint}", summary: "Delete a checkpoint"},
 		func(c *call, in *checkpointInput) error { return c.session.RemoveCheckpoint(c.ctx, in.Name) })
-	handleJSON(s, route{id: "roll-back", pattern: "POST " + one + "/rollback", summary: "End all processes and return the files to a checkpoint; the answer is one that undoes it"},
+	s.handleJSON(route{id: "roll-back", pattern: "POST " + one + "/rollback", summary: "End all processes and return the files to a checkpoint; the answer is one that undoes it"},
 		func(c *call, in *body[api.CheckpointRequest]) (api.Checkpoint, error) {
 			return c.session.Rollback(c.ctx, in.Body.Name)
 		})
-	handle(s, route{
+	s.handle(route{
 		id: "fork-session", pattern: "POST " + one + "/fork", summary: "Make a session with the same plan and a copy of the files",
 		status: http.StatusCreated, gives: []media{jsonOf[api.Session](), linesOf[api.Progress]()},
 	}, func(c *call, in *body[api.ForkRequest]) error {
