@@ -16,13 +16,6 @@ import (
 	"github.com/airlock-run/airlock/internal/testenv"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 type headers = map[string]string
 
 // client speaks the protocol by hand, for what the JavaScript SDKs never send.
@@ -33,17 +26,17 @@ type client struct {
 
 func (c client) open(pattern string, with headers, body string) *http.Response {
 	method, path, _ := strings.Cut(pattern, " ")
-	request := must(http.NewRequestWithContext(c.Context(), method, c.url+path, strings.NewReader(body)))
+	request := testenv.Must(http.NewRequestWithContext(c.Context(), method, c.url+path, strings.NewReader(body)))
 	for name, value := range with {
 		request.Header.Set(name, value)
 	}
-	return must(http.DefaultClient.Do(request))
+	return testenv.Must(http.DefaultClient.Do(request))
 }
 
 func (c client) ask(pattern string, with headers, body string) (int, string) {
 	response := c.open(pattern, with, body)
 	defer response.Body.Close()
-	return response.StatusCode, string(must(io.ReadAll(response.Body)))
+	return response.StatusCode, string(testenv.Must(io.ReadAll(response.Body)))
 }
 
 func (c client) expect(pattern string, with headers, body string, status int, texts ...string) string {
@@ -93,8 +86,8 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 	c.expect(lapsed.signed("/etc/hostname"), nil, "", http.StatusOK)
 	running := c.open("POST /process.Process/Start", lapsed.stream(), framed(`{"process":{"cmd":"sleep","args":["600"]}}`))
 	defer running.Body.Close()
-	tokens := must(server.Client(admin).Tokens(t.Context()))
-	must(server.Client(admin).RevokeToken(t.Context(), tokens[len(tokens)-1].ID))
+	tokens := testenv.Must(server.Client(admin).Tokens(t.Context()))
+	testenv.Must(server.Client(admin).RevokeToken(t.Context(), tokens[len(tokens)-1].ID))
 	if rest, _ := io.ReadAll(running.Body); !strings.Contains(string(rest), "revoked") {
 		t.Errorf("a stream outlived its token: %q", rest)
 	}

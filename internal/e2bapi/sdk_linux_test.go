@@ -41,12 +41,12 @@ func TestSDKs(t *testing.T) {
 	testenv.Root(t) // for root and sudo over the host image
 	outside := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "outside") }))
 	t.Cleanup(outside.Close)
-	port := must(url.Parse(outside.URL)).Port()
+	port := testenv.Must(url.Parse(outside.URL)).Port()
 	h := e2e.New(t)
 	h.Configure(fmt.Sprintf(sdkSettings, port))
 	server := h.Serve()
 
-	for _, script := range must(filepath.Glob("testdata/*.test.mjs")) {
+	for _, script := range testenv.Must(filepath.Glob("testdata/*.test.mjs")) {
 		topic := strings.TrimSuffix(filepath.Base(script), ".test.mjs")
 		key := server.Token(topic)
 		t.Run(topic, func(t *testing.T) {

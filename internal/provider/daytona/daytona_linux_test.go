@@ -6,26 +6,18 @@ import (
 	"testing"
 
 	"github.com/airlock-run/airlock/internal/e2e"
-	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/provider/daytona/daytonatest"
 	"github.com/airlock-run/airlock/internal/provider/hosted/hostedtest"
 	"github.com/airlock-run/airlock/internal/provider/providertest"
 	"github.com/airlock-run/airlock/internal/testenv"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(fault.Describe(err))
-	}
-}
-
 func standIn(t *testing.T) (*Service, *daytonatest.Server) {
 	hostedtest.NeedNative(t)
 	t.Parallel()
 	server := daytonatest.Start(t)
 	service, err := New(Options{Key: daytonatest.Key, APIURL: server.URL})
-	must(t, err)
+	testenv.Check(t, err)
 	return service, server
 }
 
@@ -63,6 +55,6 @@ func TestLive(t *testing.T) {
 		t.Skip("set AIRLOCK_LIVE_DAYTONA_KEY to run on Daytona itself")
 	}
 	service, err := New(Options{Key: key})
-	must(t, err)
+	testenv.Check(t, err)
 	providertest.Run(t, hostedtest.Open(t, service, hostedtest.Lease), providertest.Options{Programs: []string{"bash"}})
 }

@@ -137,16 +137,16 @@ func TestAMoveThatFailsLosesNothing(t *testing.T) {
 	r.wantStates(t, "running", "stopped")
 	r.Reopen(t)
 	resources, err := r.List(t.Context())
-	must(t, err)
+	testenv.Check(t, err)
 	for _, resource := range resources {
 		if resource.Name != spec.Name && resource.Name != spec.Volume {
-			must(t, r.Remove(t.Context(), resource.Name))
+			testenv.Check(t, r.Remove(t.Context(), resource.Name))
 		}
 	}
 	r.wantStates(t, "running")
 	var own string
 	r.server.Each(func(box *daytonatest.Sandbox) { own = box.Name })
-	must(t, r.Remove(t.Context(), own))
+	testenv.Check(t, r.Remove(t.Context(), own))
 	r.Attach(t, spec).Want(t, describe, before)
 }
 
@@ -211,11 +211,11 @@ func TestLostAnswersLeasesAndAKilledGuest(t *testing.T) {
 	})
 	guest := s.Output(t, providertest.Shell(`echo work >kept; sleep 7042 & echo $PPID`))
 	service, err := New(Options{Key: daytonatest.Key, APIURL: r.server.URL})
-	must(t, err)
+	testenv.Check(t, err)
 	access, err := service.Open(t.Context(), id, 0)
-	must(t, err)
+	testenv.Check(t, err)
 	_, err = access.Run(t.Context(), "kill -9 "+guest)
-	must(t, err)
+	testenv.Check(t, err)
 	<-s.Done()
 	r.WantState(t, spec.Name, provider.Stopped)
 	r.Attach(t, spec).Want(t, `cat kept; grep -ls '704[2]' /proc/[0-9]*/cmdline || true`, "work")

@@ -20,7 +20,7 @@ func serve(t *testing.T) (*Service, Options) {
 	server := e2e.New(t).Serve()
 	options := Options{Key: server.Token("member"), APIURL: server.URL, SandboxURL: server.URL}
 	service, err := New(options)
-	must(t, err)
+	testenv.Check(t, err)
 	return service, options
 }
 
@@ -40,14 +40,14 @@ func TestTheTimeoutPausesAndLosesNothing(t *testing.T) {
 	spec := f.Spec(t)
 	s := f.Start(t, spec)
 	s.Want(t, `echo work >kept`, "")
-	must(t, s.Close())
+	testenv.Check(t, s.Close())
 
 	machines, err := service.List(t.Context(), "airlock-volume", spec.Volume)
-	must(t, err)
-	must(t, service.Renew(t.Context(), machines[0].ID, time.Second))
+	testenv.Check(t, err)
+	testenv.Check(t, service.Renew(t.Context(), machines[0].ID, time.Second))
 	testenv.Eventually(t, "the timeout", func() bool {
 		m, err := service.Get(t.Context(), machines[0].ID)
-		must(t, err)
+		testenv.Check(t, err)
 		return m.State == hosted.Stopped
 	})
 	f.WantState(t, spec.Name, provider.Stopped)
@@ -61,6 +61,6 @@ func TestLive(t *testing.T) {
 		t.Skip("set AIRLOCK_LIVE_E2B_KEY to run on E2B itself")
 	}
 	service, err := New(Options{Key: key})
-	must(t, err)
+	testenv.Check(t, err)
 	providertest.Run(t, hostedtest.Open(t, service, hostedtest.Lease), providertest.Options{Programs: []string{"bash", "python3", "git"}})
 }

@@ -11,20 +11,14 @@ import (
 
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/provider/hosted"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(fault.Describe(err))
-	}
-}
 
 func scripted(t *testing.T, handler http.HandlerFunc) *Service {
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
 	service, err := New(Options{Key: "key", APIURL: server.URL, SandboxURL: server.URL})
-	must(t, err)
+	testenv.Check(t, err)
 	return service
 }
 
@@ -36,8 +30,8 @@ func TestEachPartOfThePolicyIsReadBack(t *testing.T) {
 		`{"pausedRetentionSeconds":null}`: "", `{"pausedRetentionSeconds":3600}`: "paused retention",
 	} {
 		var d detail
-		must(t, json.Unmarshal([]byte(sound), &d))
-		must(t, json.Unmarshal([]byte(change), &d))
+		testenv.Check(t, json.Unmarshal([]byte(sound), &d))
+		testenv.Check(t, json.Unmarshal([]byte(change), &d))
 		if got := d.flaw(); !strings.Contains(got, want) || (got == "") != (want == "") {
 			t.Errorf("with %s the flaw is %q, want %q", change, got, want)
 		}
@@ -63,7 +57,7 @@ func TestASandboxWithoutTokensIsRefused(t *testing.T) {
 }
 
 func TestASandboxWhoseMemoryCannotBeRestoredStartsFromItsDisk(t *testing.T) {
-	must(t, scripted(t, func(w http.ResponseWriter, r *http.Request) {
+	testenv.Check(t, scripted(t, func(w http.ResponseWriter, r *http.Request) {
 		var request timeout
 		if json.NewDecoder(r.Body).Decode(&request) != nil || request.Memory == nil || *request.Memory {
 			http.Error(w, `{"error_code":"sandbox_snapshot_guest_agent_unresponsive"}`, http.StatusConflict)
