@@ -77,7 +77,7 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 	t.Parallel()
 	server := e2e.New(t).Serve()
 	c := client{t, server.URL}
-	owner, other, admin, revoked := server.Token("ada"), server.Token("bob"), server.Token("ops", "--admin"), server.Token("ada")
+	owner, other, admin, revoked := server.Token("member"), server.Token("outsider"), server.Token("ops", "--admin"), server.Token("member")
 	box, sibling := c.create(owner, `{}`), c.create(owner, `{}`)
 	var lapsed handle
 	_ = json.Unmarshal([]byte(c.expect("POST /sandboxes/"+box.SandboxID+"/connect", headers{"X-API-Key": revoked}, "", http.StatusOK)), &lapsed)
@@ -140,7 +140,7 @@ func TestMalformedRequestsGetTheProtocolsErrors(t *testing.T) {
 	h := e2e.New(t)
 	h.Configure("[requests]\nmax_body = '64k'")
 	server := h.Serve()
-	c, key := client{t, server.URL}, headers{"X-API-Key": server.Token("ada")}
+	c, key := client{t, server.URL}, headers{"X-API-Key": server.Token("member")}
 	box := c.create(key["X-API-Key"], `{}`)
 	large := `{"path":"` + strings.Repeat("x", 1<<17) + `"}`
 	for body, code := range map[string]string{
@@ -172,7 +172,7 @@ func TestMalformedRequestsGetTheProtocolsErrors(t *testing.T) {
 func TestWhatOnlyPythonNeeds(t *testing.T) {
 	t.Parallel()
 	server := e2e.New(t).Serve()
-	c, key := client{t, server.URL}, headers{"X-API-Key": server.Token("ada")}
+	c, key := client{t, server.URL}, headers{"X-API-Key": server.Token("member")}
 	fields := func(names string) (quoted []string) {
 		for name := range strings.FieldsSeq(names) {
 			quoted = append(quoted, `"`+name+`":`)
@@ -211,7 +211,7 @@ func TestSandboxesOutliveTheServerAndIdleness(t *testing.T) {
 	h := e2e.New(t)
 	h.Configure("[pool]\nidle = '100ms'")
 	server := h.Serve()
-	c, key := client{t, server.URL}, headers{"X-API-Key": server.Token("ada")}
+	c, key := client{t, server.URL}, headers{"X-API-Key": server.Token("member")}
 	kept, killed, paused, source := c.create(key["X-API-Key"], `{}`), c.create(key["X-API-Key"], `{}`), c.create(key["X-API-Key"], `{"autoPause":true}`), c.create(key["X-API-Key"], `{}`)
 	c.expect("POST /execute", kept.headers("49999", ""), `{"language":"bash","code":"x=remembered"}`, http.StatusOK)
 	c.expect("POST /files?path=/tmp/note", source.headers("49983", "application/octet-stream"), "around", http.StatusOK)

@@ -70,12 +70,12 @@ test("root, sudo and other users", async (t) => {
   assert.match(await sh(sandbox, "grep CapEff /proc/self/status; sudo grep NoNewPrivs /proc/self/status"), /CapEff:\s+0{16}\nNoNewPrivs:\s+1/);
   assert.doesNotMatch(await sh(sandbox, "sudo cat /proc/self/uid_map"), /^\s*0\s+0\s/);
 
-  await sh(sandbox, "echo alice:x:1500:1500::/home/alice:/bin/bash >>/etc/passwd; echo alice:x:1500: >>/etc/group", { user: "root" });
-  assert.equal(await sh(sandbox, "pwd", { user: "alice" }), "/");
-  await sandbox.files.write("deep/own", "", { user: "alice" });
-  assert.equal(await sh(sandbox, "echo $(whoami) $PWD $(stat -c %U .. . deep deep/own)", { user: "alice" }), "alice /home/alice root alice alice alice");
-  assert.equal(await sh(sandbox, "sudo su alice -c whoami"), "alice");
-  await assert.rejects(sandbox.commands.run("true", { user: "bob" }), e2b.AuthenticationError);
+  await sh(sandbox, "echo builder:x:1500:1500::/home/builder:/bin/bash >>/etc/passwd; echo builder:x:1500: >>/etc/group", { user: "root" });
+  assert.equal(await sh(sandbox, "pwd", { user: "builder" }), "/");
+  await sandbox.files.write("deep/own", "", { user: "builder" });
+  assert.equal(await sh(sandbox, "echo $(whoami) $PWD $(stat -c %U .. . deep deep/own)", { user: "builder" }), "builder /home/builder root builder builder builder");
+  assert.equal(await sh(sandbox, "sudo su builder -c whoami"), "builder");
+  await assert.rejects(sandbox.commands.run("true", { user: "stranger" }), e2b.AuthenticationError);
 });
 
 test("a profile's own root may change the system, and keeps that through a pause", async (t) => {
