@@ -13,14 +13,17 @@ import (
 	"github.com/airlock-run/airlock/internal/testenv"
 )
 
-// The per-user server, with a kubeconfig, goes through a crash and an eviction.
+// The per-user server, with a kubeconfig, goes through a crash, an eviction and a spell in the wrong namespace.
 func TestAServerOutsideTheCluster(t *testing.T) {
 	n := enforced(t)
 	h := e2e.New(t)
-	h.Configure(fmt.Sprintf("default_provider = 'kubernetes'\ndefault_image = %q\n[kubernetes]\nkubeconfig = %q\nnamespace = %q\nguest_image = %q\nrequest_percent = 1",
-		kubetest.BusyboxImage, n.Kubeconfig, n.name, kubetest.AirlockImage))
+	use := func(namespace string) {
+		h.Configure(fmt.Sprintf("default_provider = 'kubernetes'\ndefault_image = %q\n[kubernetes]\nkubeconfig = %q\nnamespace = %q\nguest_image = %q\nrequest_percent = 1",
+			kubetest.BusyboxImage, n.Kubeconfig, namespace, kubetest.AirlockImage))
+	}
+	use(n.name)
 	sessionPods := labelSession + "=" + createFirst(t, h, "--empty")
-	command := h.OK("exec", "s", "--detach", "--", "sh", "-c", "echo started; sleep 600")
+	command := h.OK("exec", "s", "--detach", "--", "sh", "-c", "echo work >kept; echo started; sleep 600")
 	pod := n.pod(sessionPods).Name
 
 	h.KillServer()
@@ -38,6 +41,14 @@ func TestAServerOutsideTheCluster(t *testing.T) {
 	if result := following.Wait(); result.Code != api.ExitAirlock || !strings.Contains(result.Stderr, "the cluster evicted its pod") {
 		t.Errorf("got %s, want Airlock's own error with the cause", result)
 	}
+
+	h.OK("stop")
+	use("default")
+	h.Fails(api.ExitAirlock, []string{"exec", "s", "--", "true"}, "is lost", "the cluster or account")
+	h.OK("gc")
+	h.OK("stop")
+	use(n.name)
+	testenv.Same(t, "work", h.Shell("s", "cat kept"))
 
 	h.OK("rm", "--force", "s")
 	testenv.Eventually(t, "the claim to go", func() bool { return n.kubectl("get", "persistentvolumeclaims", "--output=name") == "" })

@@ -30,7 +30,7 @@ func createFirst(t *testing.T, h *e2e.Home, flags ...string) string {
 func TestTheChartsServer(t *testing.T) {
 	repository := strings.TrimSuffix(kubetest.AirlockImage, ":test")
 	n := enforced(t, "server.enabled=true", "image.repository="+repository, "image.tag=test", "waive={pids}",
-		"images={"+kubetest.BusyboxImage+"}", "defaultImage="+kubetest.BusyboxImage, "sandboxes.requestPercent=1", "sandboxes.warmPods=1",
+		"images={"+kubetest.BusyboxImage+"}", "sandboxes.requestPercent=1", "sandboxes.warmPods=1",
 		fmt.Sprintf("settings=[profiles.default]\nhosts.'mock.test' = '%s'\nagent.allow = ['mock.test']", kubetest.NodeIP))
 	server := n
 	server.name = n.release()
