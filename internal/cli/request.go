@@ -111,7 +111,7 @@ func (f *requestFlags) resolve(a *app) (request api.CreateRequest, source *proje
 
 // usesImageFiles reports whether the workspace is a directory of the image, with no project laid over it.
 func (f *requestFlags) usesImageFiles(settings project.Settings) bool {
-	return f.dir == "" && cmp.Or(settings.Workdir, api.WorkspaceDir) != api.WorkspaceDir
+	return f.dir == "" && settings.Workdir != ""
 }
 
 const hostImage = "host"

@@ -32,6 +32,7 @@ type Plan struct {
 	Repo    string `json:"repo,omitempty"` // URL@REF, without the URL's credentials
 	Project string `json:"project,omitempty"`
 	Workdir string `json:"workdir"`
+	Seed    bool   `json:"seed,omitempty"` // Workdir was named, so the image's files in it count
 
 	Env         map[string]string     `json:"env,omitempty"`
 	Path        []string              `json:"path,omitempty"`

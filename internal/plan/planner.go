@@ -63,6 +63,7 @@ func (p *Planner) merge(name string, profile config.Profile, request api.CreateR
 		Repo:     request.Repo,
 		Project:  request.Project,
 		Workdir:  path.Clean(cmp.Or(request.Workdir, profile.Workdir, api.WorkspaceDir)),
+		Seed:     request.Workdir != "" || profile.Workdir != "",
 		Env:      overlay(profile.Env, request.Env),
 		Path:     slices.Concat(request.Path, profile.Path),
 		Mounts:   slices.Concat(profile.Mounts, request.Mounts),

@@ -123,6 +123,7 @@ type Spec struct {
 
 	Volume  string   `json:"volume"`
 	Workdir string   `json:"workdir"`          // where the volume's workspace appears
+	Seed    bool     `json:"seed,omitempty"`   // a workspace that has never held anything starts as a copy of the image's Workdir
 	Mounts  []string `json:"mounts,omitempty"` // host paths, read-only at the same place
 
 	Limits api.Limits `json:"limits"`

@@ -29,7 +29,7 @@ func (s *Service) kubernetesOptions() kubernetes.Options {
 	}
 	for _, name := range s.Config.ProfileNames() {
 		if profile, _ := s.Config.Profile(name); profile.Provider == kubernetesProvider && s.Planner.AllowProvider(kubernetesProvider) == nil {
-			warm := kubernetes.Warm{Image: profile.Image, Workdir: cmp.Or(profile.Workdir, api.WorkspaceDir), Limits: profile.Limits}
+			warm := kubernetes.Warm{Image: profile.Image, Workdir: cmp.Or(profile.Workdir, api.WorkspaceDir), Seed: profile.Workdir != "", Limits: profile.Limits}
 			options.Warm = append(options.Warm, slices.Repeat([]kubernetes.Warm{warm}, settings.WarmPods)...)
 		}
 	}

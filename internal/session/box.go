@@ -39,6 +39,7 @@ func (s *Session) spec(h host, rec *record, phase api.Phase) provider.Spec {
 		Layer:   rec.Layer,
 		Volume:  rec.Volume,
 		Workdir: rec.Plan.Workdir,
+		Seed:    rec.Plan.Seed,
 		Mounts:  rec.Plan.Mounts,
 		Limits:  rec.Plan.Limits,
 		Root:    rec.Plan.Agent.Root,

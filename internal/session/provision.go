@@ -76,7 +76,7 @@ func (s *Session) startWith(ctx context.Context, h host, phase api.Phase, files 
 	if err := s.makeVolume(ctx, h); err != nil {
 		return nil, err
 	}
-	return s.startFilled(ctx, h, phase, files, rec.Plan.Workdir == api.WorkspaceDir)
+	return s.startFilled(ctx, h, phase, files, !rec.Plan.Seed)
 }
 
 func (s *Session) startFilled(ctx context.Context, h host, phase api.Phase, files workspace.Snapshot, empty bool) (*box, error) {

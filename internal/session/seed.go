@@ -44,7 +44,7 @@ const (
 )
 
 // isSeeded reports whether a plan's files are first made in a sandbox: from the image, or by a clone.
-func isSeeded(p *plan.Plan) bool { return p.Repo != "" || p.Workdir != api.WorkspaceDir }
+func isSeeded(p *plan.Plan) bool { return p.Repo != "" || p.Seed }
 
 // source returns the files that a session starts from, and records which of them count as tracked.
 func (s *Session) source(ctx context.Context, h host, secrets *plan.Secrets) (workspace.Snapshot, error) {
@@ -126,7 +126,7 @@ func (s *Session) clone(ctx context.Context, b *box, secrets *plan.Secrets) erro
 	if err != nil {
 		return err
 	}
-	if rec.Plan.Workdir != api.WorkspaceDir { // the clone takes the place of the image's files
+	if rec.Plan.Seed { // the clone takes the place of the image's files
 		if err := s.restore(ctx, b, workspace.Snapshot{}); err != nil {
 			return err
 		}

@@ -195,7 +195,7 @@ func (s *Session) startFromSnapshot(ctx context.Context, name string) error {
 		p, was, env := &s.rec.Plan, snapshot.Plan, map[string]string{}
 		maps.Copy(env, was.Env)
 		maps.Copy(env, p.Env)
-		p.Provider, p.Image, p.Workdir, p.Setup, p.Env = was.Provider, was.Image, was.Workdir, was.Setup, env
+		p.Provider, p.Image, p.Workdir, p.Seed, p.Setup, p.Env = was.Provider, was.Image, was.Workdir, was.Seed, was.Setup, env
 		s.takeRootIfOffered()
 	})
 	s.emit(api.EventNotice, "started from the snapshot %s", name)

@@ -68,7 +68,8 @@ func TestDocker(t *testing.T) {
 // runImages is what must work alike on every provider that takes images.
 func runImages(t *testing.T, h *e2e.Home) {
 	glibc := imagetest.Glibc(t)
-	busybox := imagetest.Busybox(t, imagetest.File("testbed/a.txt", 0o644, "one\n"), imagetest.File("testbed/b.txt", 0o644, "same\n"))
+	busybox := imagetest.Busybox(t, imagetest.File("testbed/a.txt", 0o644, "one\n"), imagetest.File("testbed/b.txt", 0o644, "same\n"),
+		imagetest.File("workspace/repo/c.txt", 0o644, ""))
 	h.Env = append(h.Env, "TOKEN="+secret)
 
 	t.Run("Bare", func(t *testing.T) {
@@ -122,6 +123,9 @@ func runImages(t *testing.T, h *e2e.Home) {
 		want(t, h.Shell("bed", "pwd; echo two >>a.txt"), "/testbed")
 		if diff := h.OK("diff", "bed"); !strings.Contains(diff, "+++ b/a.txt\n@@ -1 +1,2 @@\n one\n+two") || strings.Contains(diff, "b.txt") {
 			t.Errorf("the diff:\n%s", diff)
+		}
+		for workdir, files := range map[string]string{"/workspace": "repo", "/workspace/repo": "c.txt"} {
+			want(t, h.OK("run", "--image", busybox, "--workdir", workdir, "--", "ls"), files)
 		}
 	})
 

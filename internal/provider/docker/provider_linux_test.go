@@ -113,17 +113,20 @@ func TestWorkdirComesFromTheImageOnce(t *testing.T) {
 		f.Start(t, f.Spec(t)).Want(t, `find /workspace ~ -mindepth 1`, "")
 
 		spec := f.Spec(t)
-		spec.Workdir = "/testbed"
+		spec.Workdir, spec.Seed = "/testbed", true
 		f.Start(t, spec).Want(t, `stat -c '%u %a %Y' run; stat -c %u .; cat same; rm run same`, "1000 755 1700000000\n1000\nkept")
 		f.Start(t, spec).Want(t, `ls -A; touch new`, "")
 
 		spec = f.Spec(t)
-		spec.Workdir = "/srv/absent"
+		spec.Workdir, spec.Seed = "/srv/absent", true
 		f.Start(t, spec).Want(t, `touch new; stat -c %u .`, "1000")
 		spec.Volume, spec.Workdir = f.Spec(t).Volume, "/plain"
-		if _, err := f.Create(t.Context(), spec); err == nil {
-			t.Error("a file became the workspace")
-		}
+		_, err := f.Create(t.Context(), spec)
+		testenv.WantFault(t, err, fault.Invalid, "is a link or a file")
+
+		spec = f.Spec(t)
+		spec.Seed = true
+		f.Start(t, spec).Want(t, `stat -c '%n %u' . *`, ". 1000\ntheirs 1000")
 	}
 }
 

@@ -77,7 +77,10 @@ func (p *Provider) create(ctx context.Context, e *engine, spec provider.Spec, re
 	if err != nil {
 		return nil, err
 	}
-	if spec.Workdir != api.WorkspaceDir {
+	if spec.Seed {
+		if rootfs.Within(spec.Workdir, api.WorkspaceDir) {
+			image = spec.Image.ID // the base has that directory emptied
+		}
 		if err := p.seed(ctx, v, image, id, spec.Workdir); err != nil {
 			return nil, fmt.Errorf("copy the image's %s: %w", spec.Workdir, err)
 		}
@@ -91,7 +94,8 @@ func (p *Provider) imageOf(ctx context.Context, spec provider.Spec) (string, err
 	}
 	_, err := p.client.ImageInspect(ctx, p.layerTag(spec.Layer))
 	if errdefs.IsNotFound(err) {
-		return "", fault.New(fault.NotFound, "what setup installed, image %s, was removed from the engine", p.layerTag(spec.Layer)).Fix("create a new session")
+		return "", fault.New(fault.NotFound, "what setup installed, image %s, was removed from the engine", p.layerTag(spec.Layer)).
+			Fix("take its changes with 'airlock apply', and create a new session")
 	}
 	return p.layerTag(spec.Layer), err
 }

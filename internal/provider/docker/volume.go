@@ -158,14 +158,17 @@ func (p *Provider) seed(ctx context.Context, v volume, image, sandbox, workdir s
 	if seeded, err := p.hasPart(ctx, v, seededPart); seeded || err != nil {
 		return err
 	}
-	empty, err := p.isEmpty(ctx, sandbox, workdir)
-	if err == nil && empty {
-		err = p.withHelper(ctx, image, nil, func(helper string) error {
-			return stream(
-				func(w io.Writer) error { return p.writeSeed(ctx, w, helper, workdir) },
-				func(r io.Reader) error { return p.copyIn(ctx, sandbox, path.Dir(workdir), r) })
-		})
-	}
+	err := p.withHelper(ctx, image, nil, func(helper string) error {
+		if found, err := p.client.ContainerStatPath(ctx, helper, client.ContainerStatPathOptions{Path: workdir}); err == nil && !found.Stat.Mode.IsDir() {
+			return fault.New(fault.Invalid, "it is a link or a file").Fix("give --workdir the path of a directory itself")
+		}
+		if empty, err := p.isEmpty(ctx, sandbox, workdir); !empty {
+			return err
+		}
+		return stream(
+			func(w io.Writer) error { return p.writeSeed(ctx, w, helper, workdir) },
+			func(r io.Reader) error { return p.copyIn(ctx, sandbox, path.Dir(workdir), r) })
+	})
 	if err != nil {
 		return err
 	}
@@ -178,9 +181,6 @@ func (p *Provider) isEmpty(ctx context.Context, id, dir string) (bool, error) {
 		return false, err
 	}
 	defer copied.Content.Close()
-	if !copied.Stat.Mode.IsDir() {
-		return false, notADirectory(dir)
-	}
 	entries := tar.NewReader(copied.Content)
 	if _, err := entries.Next(); err != nil { // dir itself
 		return false, err
@@ -189,10 +189,6 @@ func (p *Provider) isEmpty(ctx context.Context, id, dir string) (bool, error) {
 		return true, nil
 	}
 	return false, err
-}
-
-func notADirectory(workdir string) error {
-	return fault.New(fault.Invalid, "the image's %s is a link or a file", workdir).Fix("give --workdir the path of a directory itself")
 }
 
 func (p *Provider) writeSeed(ctx context.Context, w io.Writer, helper, workdir string) error {

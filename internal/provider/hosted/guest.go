@@ -97,7 +97,7 @@ func (m *running) furnish(ctx context.Context, workdir string, seed bool) error 
 	lines := []string{
 		write("passwd"), write("group"), write("gitconfig"), empty(api.HomeDir), "mkdir -p " + sh.Quote(workdir),
 	}
-	if !seed || workdir == api.WorkspaceDir {
+	if !seed {
 		lines = append(lines, empty(workdir))
 	}
 	_, err = m.run(ctx, "prepare the sandbox", append(lines, "chown -hR 1000:1000 "+api.HomeDir+"/ "+sh.Quote(workdir+"/"))...)

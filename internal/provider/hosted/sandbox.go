@@ -48,7 +48,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (net.Conn, er
 	}
 	var conn net.Conn
 	if next.Machine, err = p.order(ctx, name, spec.Image.ID, spec.Volume); err == nil {
-		conn, err = p.succeed(ctx, old, next, spec.Verifier)
+		conn, err = p.succeed(ctx, old, next, spec)
 	}
 
 	// What fails from here on, the lease stops and the sweep removes.
@@ -79,10 +79,10 @@ func (p *Provider) order(ctx context.Context, name, image, volume string) (strin
 }
 
 // succeed makes next's new machine the volume's.
-func (p *Provider) succeed(ctx context.Context, old, next record, verifier string) (net.Conn, error) {
+func (p *Provider) succeed(ctx context.Context, old, next record, spec provider.Spec) (net.Conn, error) {
 	m, err := p.start(ctx, next.Machine)
 	if err == nil {
-		err = m.furnish(ctx, next.Workdir, old.Machine == "")
+		err = m.furnish(ctx, next.Workdir, spec.Seed && old.Machine == "")
 	}
 	if fault.Is(err, fault.NotFound) { // which would say that the volume is missing
 		return nil, fault.New(fault.Unavailable, "start a new sandbox: %w", err).Fix("try again")
@@ -94,7 +94,7 @@ func (p *Provider) succeed(ctx context.Context, old, next record, verifier strin
 			return nil, fmt.Errorf("move the files to a new sandbox: %w", err)
 		}
 	}
-	conn, err := m.launch(ctx, verifier)
+	conn, err := m.launch(ctx, spec.Verifier)
 	if err != nil {
 		return nil, err
 	}

@@ -136,12 +136,13 @@ func (p *Provider) imagePod(image string, limits api.Limits) kubeapi.PodSpec {
 type shape struct {
 	image   string
 	workdir string
+	seed    bool
 	limits  api.Limits
 }
 
-func shapeOf(image, workdir string, limits api.Limits) shape {
+func shapeOf(image, workdir string, seed bool, limits api.Limits) shape {
 	limits.Pids = 0
-	return shape{image, path.Clean(workdir), limits}
+	return shape{image, path.Clean(workdir), seed, limits}
 }
 
 // sandboxPod is imagePod with the user's files, accounts and places to write.
@@ -152,7 +153,7 @@ func (p *Provider) sandboxPod(s shape, etc map[string]string, claim string) kube
 		kubeapi.Volume{Name: shmVolume, EmptyDir: &kubeapi.EmptyDir{Medium: "Memory", SizeLimit: quantity(s.limits.Memory / 2)}})
 
 	wholeVolume := kubeapi.Mount{Name: claimVolume, MountPath: pod.VolumeDir}
-	if s.workdir == api.WorkspaceDir {
+	if !s.seed {
 		spec.InitContainers[0].VolumeMounts = append(spec.InitContainers[0].VolumeMounts, wholeVolume)
 	} else { // only a container of the image can see what the workspace starts with
 		seed := p.container("seed", s.image, s.limits, guestPath, pod.Seed, strings.ReplaceAll(s.workdir, "$", "$$"))

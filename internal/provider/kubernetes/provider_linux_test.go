@@ -79,7 +79,7 @@ func TestAnImagesOwnFilesAndVariables(t *testing.T) {
 		t.Errorf("the image's environment is %q, want its PATH and IMAGE", env)
 	}
 	spec := f.Spec(t)
-	spec.Workdir = "/testbed"
+	spec.Workdir, spec.Seed = "/testbed", true
 	s := f.Start(t, spec)
 	s.Want(t, `pwd; cat built; stat -c '%u %a' built; rm built; whoami; grep -c nobody /etc/passwd`, "/testbed\nby the image\n1000 755\nuser\n1")
 	s.Want(t, `touch new`, "")
@@ -96,7 +96,7 @@ func TestWarmPods(t *testing.T) {
 	// take makes a volume once a pod is on offer, and returns that pod's name too.
 	take := func() (spec provider.Spec, warm string) {
 		p := f.Provider.(*Provider)
-		offers := p.offered(shapeOf(f.Image.ID, api.WorkspaceDir, limits))
+		offers := p.offered(shapeOf(f.Image.ID, api.WorkspaceDir, false, limits))
 		w := <-offers
 		go func() { offers <- w }()
 		spec = provider.Spec{

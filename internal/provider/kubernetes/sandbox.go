@@ -29,7 +29,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (net.Conn, er
 	if _, err := p.deletePods(ctx, spec.Name); err != nil {
 		return nil, err
 	}
-	wanted := shapeOf(spec.Image.ID, spec.Workdir, spec.Limits)
+	wanted := shapeOf(spec.Image.ID, spec.Workdir, spec.Seed, spec.Limits)
 	if w := p.takeReserved(spec.Volume); w != nil {
 		if w.shape != wanted {
 			p.discardPod(w.lobby)

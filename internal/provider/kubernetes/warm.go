@@ -22,6 +22,7 @@ const (
 type Warm struct {
 	Image   string // the default if empty
 	Workdir string
+	Seed    bool
 	Limits  api.Limits
 }
 
@@ -57,7 +58,7 @@ func (p *Provider) offerWarm(ctx context.Context, wanted Warm) (err error) {
 		return err
 	}
 	claim := p.newObject(roleVolume)
-	w := &warmPod{shape: shapeOf(resolved.ID, wanted.Workdir, wanted.Limits), claim: claim.Name}
+	w := &warmPod{shape: shapeOf(resolved.ID, wanted.Workdir, wanted.Seed, wanted.Limits), claim: claim.Name}
 	if err = p.createClaim(claim, wanted.Limits.Disk); err == nil {
 		w.lobby, err = p.launchSandbox(ctx, w.shape, w.claim)
 	}
@@ -100,7 +101,7 @@ func (p *Provider) takeWarm(spec provider.VolumeSpec) *warmPod {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	select {
-	case w := <-p.offers[shapeOf(first.Image.ID, first.Workdir, first.Limits)]:
+	case w := <-p.offers[shapeOf(first.Image.ID, first.Workdir, first.Seed, first.Limits)]:
 		return w
 	default:
 		return nil

@@ -139,6 +139,7 @@ func TestHostileImage(t *testing.T) {
 	spec := f.Spec(t)
 	spec.Mounts = []string{shown}
 	f.Start(t, spec).Want(t, `whoami; touch f ~/f /tmp/f /var/tmp/f /run/f; test ! -e `+outside, "user")
+	spec.Seed = true
 	for _, spec.Workdir = range []string{"/testbed", "/testbed/in", "/srv", "/srv/in"} {
 		if raw, err := f.Create(t.Context(), spec); err == nil {
 			_ = raw.Close()
@@ -155,7 +156,7 @@ func TestWorkdirOfTheImage(t *testing.T) {
 	f := newMachine(t).fixture(t, imagetest.Busybox(t, imagetest.Dir("root", 0o700), imagetest.Dir("root/testbed", 0o755),
 		imagetest.Dir("root/testbed/src", 0o755), imagetest.File("root/testbed/src/run", 0o700, "#!/bin/sh\necho ran\n"), imagetest.Symlink("root/testbed/link", "src")))
 	spec := f.Spec(t)
-	spec.Workdir = "/root/testbed"
+	spec.Workdir, spec.Seed = "/root/testbed", true
 	f.Start(t, spec).Want(t, `pwd; link/run; mv src lib; rm link`, "/root/testbed\nran")
 	f.Start(t, spec).Want(t, `ls; rm -r lib`, "lib")
 	f.Start(t, spec).Want(t, `ls`, "")

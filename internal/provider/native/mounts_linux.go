@@ -88,7 +88,7 @@ func (l *launch) planMounts() error {
 func (l *launch) planVolume() error {
 	l.bind(filepath.Join(l.volume, homeDir), homePath, false)
 	workspace := filepath.Join(l.volume, workspaceDir)
-	if l.seeding = l.spec.Workdir != defaultWorkdir && needsSeed(l.volume); l.seeding {
+	if l.seeding = l.spec.Seed && needsSeed(l.volume); l.seeding {
 		workspace = filepath.Join(l.volume, seedDir)
 		if err := errors.Join(l.trash.Put(workspace), l.makeDir(workspace, 0o755, userID)); err != nil {
 			return err
