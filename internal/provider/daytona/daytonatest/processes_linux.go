@@ -38,9 +38,9 @@ func (s *Server) startProcess(w http.ResponseWriter, r *http.Request, box Sandbo
 	s.mu.Unlock()
 	s.runners.Go(func() {
 		defer close(p.done)
-		result, err := s.backend.Exec(context.Background(), box.session, api.ExecRequest{Command: api.Command{
+		result, err := s.backend.Exec(context.Background(), box.session, api.ExecRequest{
 			Argv: append([]string{"sh", "-c", `exec "$@" 2>&1`, "sh"}, request.Argv...), Dir: request.Cwd, Env: map[string]string{"PATH": Path}, Root: box.User == "root",
-		}})
+		})
 		p.code, p.log, p.err = result.Exit.Code, result.Stdout.Bytes(), err
 	})
 	reply(w)(http.StatusCreated, map[string]any{

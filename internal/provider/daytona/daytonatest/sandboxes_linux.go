@@ -202,7 +202,7 @@ func (s *Server) awaitChanges(r *http.Request, _ *Sandbox) (int, any) {
 }
 
 func (s *Server) wake(ctx context.Context, session string) error {
-	_, err := s.backend.Exec(ctx, session, api.ExecRequest{Command: api.Command{Argv: []string{"true"}}})
+	_, err := s.backend.Exec(ctx, session, api.ExecRequest{Argv: []string{"true"}})
 	return err
 }
 
