@@ -189,7 +189,7 @@ func TestPlatformChoice(t *testing.T) {
 	variant := func(arch string) mutate.IndexAddendum {
 		config := testenv.Must(build(t, fileLayer(t, arch)).ConfigFile()).DeepCopy()
 		config.Architecture = arch
-		return mutate.IndexAddendum{Add: testenv.Must(mutate.ConfigFile(build(t, fileLayer(t, arch)), config)), Descriptor: v1.Descriptor{Platform: config.Platform()}}
+		return mutate.IndexAddendum{Add: testenv.Must(mutate.ConfigFile(build(t, fileLayer(t, arch)), config)), Platform: config.Platform()}
 	}
 	wantTop(t, s, r.push(t, "both", mutate.AppendManifests(empty.Index, variant("mips"), variant(runtime.GOARCH))), runtime.GOARCH)
 	wantFault(t, s, r.push(t, "index", mutate.AppendManifests(empty.Index, variant("mips"))), fault.Unsupported, "linux/mips")

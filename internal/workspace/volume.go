@@ -43,7 +43,7 @@ type side struct {
 
 func (v *Volume) side(root, name string) side {
 	index := filepath.Join(v.lib.dir, "volumes", v.name+"."+name)
-	s := side{Dir: treesync.Dir{Root: root}, trusted: index + ".trusted", working: index + ".working"}
+	s := side{Root: root, trusted: index + ".trusted", working: index + ".working"}
 	for _, mount := range append([]string{v.workdir, v.Home}, v.Mounts...) {
 		if inside, ok := strings.CutPrefix(mount, root+"/"); ok {
 			s.Leave = append(s.Leave, inside)

@@ -150,7 +150,7 @@ func TestRacingRequestsGetOneSandbox(t *testing.T) {
 	h.OK("park", ids[0])
 	for range 20 {
 		group.Go(func() {
-			if _, err := c.Exec(t.Context(), ids[0], api.ExecRequest{Command: api.Command{Argv: []string{"sh", "-c", "echo >> /tmp/visits"}}}); err != nil {
+			if _, err := c.Exec(t.Context(), ids[0], api.ExecRequest{Argv: []string{"sh", "-c", "echo >> /tmp/visits"}}); err != nil {
 				t.Error(err)
 			}
 		})

@@ -12,7 +12,9 @@ import (
 // warmUp does, until the spec comes, what would otherwise slow the first of each kind of call.
 func warmUp() {
 	for _, exercise := range []func(){
-		func() { _ = json.Unmarshal([]byte(`{"Trees":[{}],"Binds":[{}],"Overlays":[{"Lower":[{}]}]}`), new(Spec)) },
+		func() {
+			_ = json.Unmarshal([]byte(`{"Trees":[{}],"Binds":[{}],"Overlays":[{"Lower":[{}]}]}`), new(Spec))
+		},
 		func() { _, _ = json.Marshal(Report{}) },
 		func() { runtime.LockOSThread(); runtime.UnlockOSThread() }, // the first time starts a thread
 		wire.Configure.Rehearse,
