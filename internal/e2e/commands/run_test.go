@@ -181,7 +181,7 @@ func TestNeverStartsUnprotected(t *testing.T) {
 			h := e2e.New(t)
 			for to, from := range map[string]string{"airlock": h.Program, "airlock-guest": guest} {
 				if from != "" {
-					must(exec.Command("cp", from, h.Path(to)).Output())
+					testenv.Must(exec.Command("cp", from, h.Path(to)).Output())
 				}
 			}
 			h.Program = h.Path("airlock")
@@ -209,10 +209,10 @@ func TestServerIsNotToldTheShellsSecrets(t *testing.T) {
 	h.Env = []string{"SOME_API_KEY=hunter22"}
 	inside := h.OK("run", "--empty", "--", "env")
 	server := fmt.Sprintf("/proc/%d/", h.ServerPid())
-	if strings.Contains(inside+string(must(os.ReadFile(server+"environ"))), "hunter22") {
+	if strings.Contains(inside+string(testenv.Must(os.ReadFile(server+"environ"))), "hunter22") {
 		t.Error("the variable reached the server or the sandbox")
 	}
-	if dir := must(os.Readlink(server + "cwd")); dir != "/" {
+	if dir := testenv.Must(os.Readlink(server + "cwd")); dir != "/" {
 		t.Errorf("the server holds %s", dir)
 	}
 }

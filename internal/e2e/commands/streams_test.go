@@ -23,13 +23,6 @@ func TestAsOrdinaryUser(t *testing.T) {
 	e2e.AsUser(t, "TestStreamsAndExitCodes", "TestEndingACommand", "TestRunLeavesNothingBehind", "TestTerminal", "TestForward", "TestBadInput")
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // withSession returns a home that has the session "s".
 func withSession(t *testing.T, flags ...string) *e2e.Home {
 	t.Parallel()
@@ -136,9 +129,9 @@ func TestEndingACommand(t *testing.T) {
 		},
 		"a closed stdout": func(h *e2e.Home) (e2e.Result, int) {
 			cmd := h.Command(shell(`setsid sleep 600 & trap '' PIPE; yes ready`)...)
-			stdout := must(cmd.StdoutPipe())
+			stdout := testenv.Must(cmd.StdoutPipe())
 			p := h.Launch(cmd)
-			line := must(bufio.NewReader(stdout).ReadString('\n'))
+			line := testenv.Must(bufio.NewReader(stdout).ReadString('\n'))
 			_ = stdout.Close()
 			result := p.Wait()
 			result.Stdout = line + result.Stderr

@@ -47,7 +47,7 @@ func TestTerminal(t *testing.T) {
 	if got := first.Wait(); got.Code != 0 || !strings.Contains(got.Stdout, "airlock attach s ") {
 		t.Fatalf("detach: %s", got)
 	}
-	if modes := must(unix.IoctlGetTermios(int(first.Terminal.Fd()), unix.TCGETS)); modes.Lflag&unix.ECHO == 0 {
+	if modes := testenv.Must(unix.IoctlGetTermios(int(first.Terminal.Fd()), unix.TCGETS)); modes.Lflag&unix.ECHO == 0 {
 		t.Error("the terminal was left in raw mode")
 	}
 
@@ -114,7 +114,7 @@ func TestForward(t *testing.T) {
 		t.Fatalf("listening on %q", address)
 	}
 	ask := func() string {
-		conn := must(net.Dial("tcp", address)).(*net.TCPConn)
+		conn := testenv.Must(net.Dial("tcp", address)).(*net.TCPConn)
 		defer conn.Close()
 		_, _ = conn.Write(make([]byte, 3<<20))
 		_ = conn.CloseWrite()
