@@ -50,7 +50,7 @@ func TestEveryViewChecksItsVisitor(t *testing.T) {
 	remote := server.Remote(token)
 	session := remote.OK("create", "--empty", "--name", "private-name")
 	remote.OK("ask", session, model.On("private-prompt", llmtest.Say("done")))
-	turn := e2e.JSON[[]api.Turn](remote, "turn", "list")[0].ID
+	turn := remote.JSON[[]api.Turn]("turn", "list")[0].ID
 
 	for _, r := range routes() {
 		pattern := strings.NewReplacer(" ", " "+gate.ViewsPath, "{$}", "", "{session}", session, "{turn}", turn).Replace(r.pattern) + "?users=all&force=on&pinned=true"
@@ -76,7 +76,7 @@ func TestEveryViewChecksItsVisitor(t *testing.T) {
 			t.Errorf("%s shows another user: %s", pattern, line)
 		}
 	}
-	if after := e2e.JSON[api.Session](remote, "status", session); after.State != api.StateReady || after.Pinned {
+	if after := remote.JSON[api.Session]("status", session); after.State != api.StateReady || after.Pinned {
 		t.Errorf("the refused calls changed the session: %+v", after)
 	}
 	for path, want := range map[string]string{"/?users=all": "private-name", "/usage?users=all": ">owner", "/turns/" + turn: "private-prompt"} {
@@ -95,7 +95,7 @@ func TestEveryViewChecksItsVisitor(t *testing.T) {
 	tossed := owner.With("Cookie", other.Header.Get("Cookie")+"; "+owner.Header.Get("Cookie"))
 	expect(t, "a sibling's cookie before its own", tossed, "POST "+gate.ViewsPath+"/sessions/"+session+"/park", http.StatusOK)
 
-	entries := e2e.JSON[[]api.AuditEntry](h, "audit", "--user", "owner")
+	entries := h.JSON[[]api.AuditEntry]("audit", "--user", "owner")
 	for _, action := range []string{"console-sign-in", "console-park-session"} {
 		if !slices.ContainsFunc(entries, func(e api.AuditEntry) bool { return e.Action == action && e.Token != "" && e.Outcome == "ok" }) {
 			t.Errorf("the audit log lacks %s: %+v", action, entries)
@@ -210,7 +210,7 @@ func TestWatchingIsNotUse(t *testing.T) {
 	v := testenv.Must(consoletest.SignIn(t.Context(), server.URL, server.Token("ops", "--admin")))
 	session := h.OK("create", "--empty")
 	h.OK("exec", session, "--detach", "--", "seq", "200000")
-	status := func() api.Session { return e2e.JSON[api.Session](h, "status", session) }
+	status := func() api.Session { return h.JSON[api.Session]("status", session) }
 	testenv.Eventually(t, "the command's end", func() bool { return status().State == api.StateReady })
 	before := status().UsedAt
 	if page := testenv.Must(v.Page(t.Context(), "/sessions/"+session)); !strings.Contains(page, "199999\n200000\n") || !status().UsedAt.Equal(before) {

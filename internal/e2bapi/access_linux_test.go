@@ -228,7 +228,7 @@ func TestSandboxesOutliveTheServerAndIdleness(t *testing.T) {
 		_, all := c.ask("GET /v2/sandboxes", key, "")
 		return !strings.Contains(all, killed.SandboxID) && strings.Contains(all, `"paused"`)
 	})
-	if state := e2e.JSON[api.Session](h, "status", kept.SandboxID).State; state != api.StateReady {
+	if state := h.JSON[api.Session]("status", kept.SandboxID).State; state != api.StateReady {
 		t.Errorf("an unused sandbox is %s before its timeout", state)
 	}
 	c.expect("POST /execute", kept.headers("49999", ""), `{"language":"bash","code":"echo $x"}`, http.StatusOK, "remembered")

@@ -117,7 +117,7 @@ func (h *Home) Shell(session, script string) string {
 }
 
 // JSON runs airlock with --json added, and decodes what it prints.
-func JSON[T any](h *Home, args ...string) (value T) {
+func (h *Home) JSON[T any](args ...string) (value T) {
 	h.t.Helper()
 	h.check(json.Unmarshal([]byte(h.OK(append(slices.Clip(args), "--json")...)), &value))
 	return value

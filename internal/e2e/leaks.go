@@ -81,13 +81,13 @@ func (h *Home) cleanUp() {
 
 func (h *Home) emptyAndStop() {
 	defer h.OK("stop")
-	if sessions := JSON[[]api.Session](h, "ls", "--all"); len(sessions) > 0 {
+	if sessions := h.JSON[[]api.Session]("ls", "--all"); len(sessions) > 0 {
 		remove := []string{"rm", "--force"}
 		for _, session := range sessions {
 			remove = append(remove, session.ID)
 		}
 		// A transient session may end by itself meanwhile.
-		if result := h.Run(remove...); len(JSON[[]api.Session](h, "ls", "--all")) > 0 {
+		if result := h.Run(remove...); len(h.JSON[[]api.Session]("ls", "--all")) > 0 {
 			h.t.Errorf("remove the test's sessions: %s", result)
 		}
 	}

@@ -183,7 +183,7 @@ func TestContextsOutliveTheirCallerAndTheServer(t *testing.T) {
 		f.home.OK("ls")
 		f.expect(in("x"), "[result]1")
 	}
-	if state := e2e.JSON[api.Session](f.home, "status", f.session).State; state != api.StateReady {
+	if state := f.home.JSON[api.Session]("status", f.session).State; state != api.StateReady {
 		t.Errorf("a session with only contexts is %s", state)
 	}
 

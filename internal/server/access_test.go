@@ -204,7 +204,7 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 			}
 		}
 	}
-	if after := e2e.JSON[api.Session](member, "status", session); after.State != api.StateRunning || after.Pinned {
+	if after := member.JSON[api.Session]("status", session); after.State != api.StateRunning || after.Pinned {
 		t.Errorf("the refused calls changed the session: %+v", after)
 	}
 }

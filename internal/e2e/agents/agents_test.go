@@ -88,7 +88,7 @@ func wantNone(t *testing.T, what, text string, parts ...string) {
 func wantNoDenials(t *testing.T, h *e2e.Home, session string, except ...string) {
 	t.Helper()
 	excepted := func(d api.EgressDecision) bool { return slices.Contains(except, d.Host) }
-	if refused := slices.DeleteFunc(e2e.JSON[api.Egress](h, "egress", session).Refused(), excepted); len(refused) > 0 {
+	if refused := slices.DeleteFunc(h.JSON[api.Egress]("egress", session).Refused(), excepted); len(refused) > 0 {
 		t.Errorf("the agent was denied %v", refused)
 	}
 }
@@ -122,7 +122,7 @@ func TestAnAgentEditsWithoutItsKeyAndHearsOfARefresh(t *testing.T) {
 			t.Errorf("the diff is not just the edit:\n%s", diff)
 		}
 		h.OK("apply")
-		if spent := api.Dollars(e2e.JSON[api.Session](h, "status", "work").Spend); spent == 0 || spent > 0.05 {
+		if spent := api.Dollars(h.JSON[api.Session]("status", "work").Spend); spent == 0 || spent > 0.05 {
 			t.Errorf("two small calls cost $%v: does the agent's default model have a price?", spent)
 		}
 		if text, _ := os.ReadFile(filepath.Join(h.Project, "notes.txt")); string(text) != "steady\n" {
@@ -172,7 +172,7 @@ func TestPiUsesAnOpenAIKeyAndAPromptOnStandardInput(t *testing.T) {
 	if text, _ := os.ReadFile(filepath.Join(h.Project, "new.txt")); result.Code != 0 || string(text) != "made\n" {
 		t.Errorf("the file holds %q after %s", text, result)
 	}
-	if left := e2e.JSON[[]api.Session](h, "ls"); len(left) > 0 {
+	if left := h.JSON[[]api.Session]("ls"); len(left) > 0 {
 		t.Errorf("--rm left %v", left)
 	}
 }

@@ -34,7 +34,7 @@ func withStandIn(t *testing.T) (*e2e.Home, *model) {
 
 func wantNoSessions(t *testing.T, h *e2e.Home) {
 	t.Helper()
-	if left := e2e.JSON[[]api.Session](h, "ls"); len(left) > 0 {
+	if left := h.JSON[[]api.Session]("ls"); len(left) > 0 {
 		t.Errorf("sessions are left: %v", left)
 	}
 }

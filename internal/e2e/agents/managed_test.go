@@ -50,7 +50,7 @@ func TestARemovedSkillStaysGone(t *testing.T) {
 	h.OK("park", "work")
 	h.KillServer()
 	refresh(t, h, "work", manifest("second", "kept"))
-	if state := e2e.JSON[api.Session](h, "status", "work").State; state != api.StateParked {
+	if state := h.JSON[api.Session]("status", "work").State; state != api.StateParked {
 		t.Errorf("a refresh left a parked session %s", state)
 	}
 	check("after the refresh", "work")

@@ -15,7 +15,7 @@ import (
 	"github.com/airlock-run/airlock/internal/testenv"
 )
 
-func sessions(h *e2e.Home) []api.Session { return e2e.JSON[[]api.Session](h, "ls") }
+func sessions(h *e2e.Home) []api.Session { return h.JSON[[]api.Session]("ls") }
 
 func TestRunLeavesNothingBehind(t *testing.T) {
 	t.Parallel()
@@ -52,7 +52,7 @@ func TestRunKeepsWorkAndFailedSetup(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	h.Fails(0, []string{"run", "--empty", "--name", "work", "--", "sh", "-c", "echo kept >file"}, "airlock diff")
-	if state := e2e.JSON[api.Session](h, "status", "work").State; state != api.StateParked {
+	if state := h.JSON[api.Session]("status", "work").State; state != api.StateParked {
 		t.Errorf("the session is %s", state)
 	}
 	h.Fails(api.ExitAirlock, []string{"rm", "work"}, "--force")
@@ -80,7 +80,7 @@ func TestLifecycleCommands(t *testing.T) {
 	h.OK("park", "s")
 	follower.Await(string(api.EventParked))
 	h.OK("pin", "s")
-	if session := e2e.JSON[api.Session](h, "status", "s"); session.State != api.StateParked || !session.Pinned {
+	if session := h.JSON[api.Session]("status", "s"); session.State != api.StateParked || !session.Pinned {
 		t.Errorf("after park and pin: %+v", session)
 	}
 	process := h.OK(shell("sleep 600", "--detach")...)

@@ -27,7 +27,7 @@ func TestALockedDatabase(t *testing.T) {
 
 	testenv.Same(t, "kept", h.Shell("s", "cat work"))
 	refuses(t, h, "rm --force s", "airlock.db is locked", "try again")
-	testenv.Same(t, api.StateParked, e2e.JSON[api.Session](h, "status", "s").State)
+	testenv.Same(t, api.StateParked, h.JSON[api.Session]("status", "s").State)
 
 	testenv.Must(holder.ExecContext(t.Context(), "ROLLBACK"))
 	wantWork(t, h, "s")

@@ -151,7 +151,7 @@ func TestImageCommands(t *testing.T) {
 	id := h.OK("image", "pull", "./saved.tar")
 	h.OK("create", "--name", "parked", "--empty", "--image", "./saved.tar")
 	h.OK("stop")
-	if images := e2e.JSON[[]api.Image](h, "image", "ls"); len(images) != 1 || images[0].ID != id || !images[0].InUse {
+	if images := h.JSON[[]api.Image]("image", "ls"); len(images) != 1 || images[0].ID != id || !images[0].InUse {
 		t.Errorf("listed: %+v", images)
 	}
 	h.Fails(125, []string{"image", "rm", id}, "a session needs")

@@ -36,7 +36,7 @@ func TestDoctorTriesEachConfiguredProvider(t *testing.T) {
 			t.Errorf("want %s for each provider:\n%s", control, report)
 		}
 	}
-	testenv.Same(t, nil, e2e.JSON[[]api.Session](h, "ls"))
+	testenv.Same(t, nil, h.JSON[[]api.Session]("ls"))
 
 	// The engine answers, so only a real start shows this.
 	configure("docker-archive:" + h.Path("missing.tar"))

@@ -72,7 +72,7 @@ func testConformance(t *testing.T, user, manager string) {
 
 func controls(h *e2e.Home) map[api.ControlName]api.Control {
 	byName := map[api.ControlName]api.Control{}
-	for _, control := range e2e.JSON[[]api.ProviderCheck](h, "doctor")[0].Controls {
+	for _, control := range h.JSON[[]api.ProviderCheck]("doctor")[0].Controls {
 		byName[control.Name] = control
 	}
 	return byName

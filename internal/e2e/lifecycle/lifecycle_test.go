@@ -30,7 +30,7 @@ func TestAsAnOrdinaryUser(t *testing.T) {
 }
 
 func status(h *e2e.Home, session string) api.Session {
-	return e2e.JSON[api.Session](h, "status", session)
+	return h.JSON[api.Session]("status", session)
 }
 
 func awaitState(t *testing.T, h *e2e.Home, session string, state api.State) {
@@ -52,7 +52,7 @@ func countEvents(t *testing.T, h *e2e.Home, session string, kind api.EventType) 
 }
 
 func names(h *e2e.Home) (names []string) {
-	for _, session := range e2e.JSON[[]api.Session](h, "ls", "--all") {
+	for _, session := range h.JSON[[]api.Session]("ls", "--all") {
 		names = append(names, session.Name)
 	}
 	slices.Sort(names)
@@ -321,7 +321,7 @@ func TestExpiryKeepsAnUnappliedPatch(t *testing.T) {
 	h.OK("pin", "pinned")
 	time.Sleep(2 * time.Millisecond)
 
-	if planned := e2e.JSON[[]api.SweepAction](h, "gc", "--dry-run"); len(planned) < 3 || len(names(h)) != 5 {
+	if planned := h.JSON[[]api.SweepAction]("gc", "--dry-run"); len(planned) < 3 || len(names(h)) != 5 {
 		t.Errorf("a dry run planned %+v and left %q", planned, names(h))
 	}
 	h.OK("gc")

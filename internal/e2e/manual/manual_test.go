@@ -94,7 +94,7 @@ func TestPullRequestRecipe(t *testing.T) {
 		script = strings.Replace(script, "--memory 2g", "", 1)
 	}
 	testenv.Same(t, "installed\n", follow(t, h, script+"test -s result.json; cat artifacts/reports/unit.txt"))
-	testenv.Same(t, nil, e2e.JSON[[]api.Session](h, "ls"))
+	testenv.Same(t, nil, h.JSON[[]api.Session]("ls"))
 }
 
 func TestEvaluationRecipe(t *testing.T) {

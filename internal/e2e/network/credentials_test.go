@@ -143,7 +143,7 @@ func TestAModelRouteStopsAtItsBudget(t *testing.T) {
 	h.SignalServer(syscall.SIGTERM)
 	want(t, "the second, under a new server", call("m"), "usage")
 	want(t, "the third", call("m"), "the budget of $3.00 is spent")
-	if spend := e2e.JSON[api.Session](h, "status", "s").Spend; len(spend) != 1 || spend[0].Calls != 2 || spend[0].Dollars != 4 {
+	if spend := h.JSON[api.Session]("status", "s").Spend; len(spend) != 1 || spend[0].Calls != 2 || spend[0].Dollars != 4 {
 		t.Errorf("spent %+v", spend)
 	}
 	want(t, "the log", h.OK("egress", "s"), "budget")

@@ -9,7 +9,6 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/client"
-	"github.com/airlock-run/airlock/internal/e2e"
 	"github.com/airlock-run/airlock/internal/fault"
 )
 
@@ -101,7 +100,7 @@ func TestRulesChangeWhileASessionRuns(t *testing.T) {
 	h.OK("stop")
 	url := " https://a.example.com:" + secure + "/pub/x"
 	want(t, "requests", h.Shell("s", "curl -sS"+url+"; curl -sS -X PUT"+url), "hello", "--allow 'PUT a.example.com:"+secure+"/pub/x'")
-	if log := e2e.JSON[api.Egress](h, "egress", "s"); len(log.Allow) != 1 || log.Decisions[0].Verdict != api.Denied || log.Decisions[0].Port != 0 {
+	if log := h.JSON[api.Egress]("egress", "s"); len(log.Allow) != 1 || log.Decisions[0].Verdict != api.Denied || log.Decisions[0].Port != 0 {
 		t.Errorf("after a restart the log is %+v", log)
 	}
 	h.Fails(125, words("egress s --remove other.test"), "has no rule")

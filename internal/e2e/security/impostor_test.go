@@ -37,7 +37,7 @@ type reply func(context.Context, *wire.Stream)
 func impersonate(t *testing.T, h *e2e.Home, greet func(net.Conn)) {
 	h.OK("create", "--empty", "--name", "s")
 	h.Shell("s", "echo kept > work")
-	run := testenv.Must(os.Open(filepath.Join(h.Dir, "native", "sandboxes", e2e.JSON[api.Session](h, "status", "s").Sandbox, "run")))
+	run := testenv.Must(os.Open(filepath.Join(h.Dir, "native", "sandboxes", h.JSON[api.Session]("status", "s").Sandbox, "run")))
 	defer run.Close()
 	h.SignalServer(syscall.SIGTERM)
 

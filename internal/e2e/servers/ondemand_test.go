@@ -101,7 +101,7 @@ func TestChangedSettingsApplyButInterruptNoSetup(t *testing.T) {
 	setup.Await("ready")
 	before := h.ServerPid()
 	h.Configure("[profiles.fresh]\n")
-	if sessions := e2e.JSON[[]api.Session](h, "ls"); h.ServerPid() != before || sessions[0].State != api.StateSetup {
+	if sessions := h.JSON[[]api.Session]("ls"); h.ServerPid() != before || sessions[0].State != api.StateSetup {
 		t.Fatalf("the server left in the middle of %+v", sessions)
 	}
 	setup.Signal(syscall.SIGINT)
@@ -225,7 +225,7 @@ func TestServerLeavesWhenIdleOrStopped(t *testing.T) {
 	if leaks := h.Leaks(); h.ServerPid() != 0 || len(leaks) > 0 {
 		t.Errorf("after stop the server is %d, and left are %q", h.ServerPid(), leaks)
 	}
-	if state := e2e.JSON[api.Session](h, "status", "s").State; state != api.StateParked {
+	if state := h.JSON[api.Session]("status", "s").State; state != api.StateParked {
 		t.Errorf("the session is %s", state)
 	}
 	testenv.Eventually(t, "the idle server to leave", func() bool {

@@ -74,13 +74,13 @@ func TestUsersAreApartAndAudited(t *testing.T) {
 	outsider.OK("rm", "s")
 	outsider.Fails(api.ExitAirlock, []string{"audit"}, "admin")
 	for who, want := range map[*e2e.Home]int{member: 1, outsider: 0, admin: 1} {
-		if got := e2e.JSON[[]api.Session](who, "ls", "--all"); len(got) != want {
+		if got := who.JSON[[]api.Session]("ls", "--all"); len(got) != want {
 			t.Errorf("want %d sessions, got %+v", want, got)
 		}
 	}
 
 	var lines []string
-	for _, entry := range e2e.JSON[[]api.AuditEntry](admin, "audit") {
+	for _, entry := range admin.JSON[[]api.AuditEntry]("audit") {
 		lines = append(lines, strings.Join([]string{entry.User, entry.Action, strings.ReplaceAll(entry.Session, ofMember, "member's"), entry.Outcome, entry.Detail}, " "))
 	}
 	for _, want := range []string{"member create-session member's ok ", "member start-process member's ok echo", "outsider remove-session member's not_found ", "outsider read-audit  denied "} {

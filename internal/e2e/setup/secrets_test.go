@@ -85,7 +85,7 @@ func TestSecretsReachNoOutputOrSavedState(t *testing.T) {
 	if strings.Contains(public, plainValue) {
 		t.Errorf("a variable's value is public: %q", public)
 	}
-	if got := e2e.JSON[api.Session](h, "status", "job").Withheld; !slices.Equal(got, []string{"REGISTRY", "TOKEN"}) {
+	if got := h.JSON[api.Session]("status", "job").Withheld; !slices.Equal(got, []string{"REGISTRY", "TOKEN"}) {
 		t.Errorf("withheld %q", got)
 	}
 	checkNoSecretOnDisk(t, h)

@@ -28,7 +28,7 @@ psql -Atc 'select count(*) from runs'`)
 	if got := h.OK("exec", id, "--", "sh", "suite.sh"); got != "1" {
 		t.Errorf("the first run printed %q", got)
 	}
-	if state := e2e.JSON[api.Session](h, "status", id).State; state != api.StateReady {
+	if state := h.JSON[api.Session]("status", id).State; state != api.StateReady {
 		t.Errorf("with only a service running, the state is %s", state)
 	}
 	h.OK("park", id)
@@ -49,7 +49,7 @@ func TestServicesAreReadyBeforeTheFirstCommand(t *testing.T) {
 		}
 	}
 	h.Fails(api.ExitAirlock, []string{"run", "--empty", "--service", "echo bad config; exit 3", "--", "true"}, "exit code 3", "bad config")
-	if sessions := e2e.JSON[[]api.Session](h, "ls", "--all"); len(sessions) > 0 {
+	if sessions := h.JSON[[]api.Session]("ls", "--all"); len(sessions) > 0 {
 		t.Errorf("left behind: %+v", sessions)
 	}
 }

@@ -122,7 +122,7 @@ func TestSetupFailsClosed(t *testing.T) {
 			if result := h.Fails(api.ExitSetupFailed, args, "first-step", c.want); result.Stdout != "" {
 				t.Errorf("stdout has %q", result.Stdout)
 			}
-			if session := e2e.JSON[api.Session](h, "status", "job"); session.State != api.StateSetupFailed {
+			if session := h.JSON[api.Session]("status", "job"); session.State != api.StateSetupFailed {
 				t.Errorf("the state is %s", session.State)
 			}
 			if log := h.OK("logs", "job"); !strings.Contains(log, "first-step") {
@@ -159,7 +159,7 @@ func TestAnInterruptedSetupHasNoAgentPhase(t *testing.T) {
 				t.Fatal("the session was created")
 			}
 			testenv.Eventually(t, "setup to fail and its processes to end", func() bool {
-				return e2e.JSON[api.Session](h, "status", "job").State == api.StateSetupFailed && len(h.Leaks()) == 0
+				return h.JSON[api.Session]("status", "job").State == api.StateSetupFailed && len(h.Leaks()) == 0
 			})
 			h.Fails(api.ExitAirlock, []string{"exec", "job", "--", "true"}, "has no agent phase")
 		})

@@ -42,7 +42,7 @@ func atRest(t *testing.T, h *e2e.Home, server *e2e.Server, workers []*worker) (f
 		t.Errorf("the server has outrun its trash, which holds %d things", f.Discarded)
 	}
 	h.OK("gc")
-	testenv.Same(t, nil, e2e.JSON[[]api.Session](h, "ls", "--all"))
+	testenv.Same(t, nil, h.JSON[[]api.Session]("ls", "--all"))
 	testenv.Eventually(t, "processes, mounts and cgroups to be gone", func() bool { return len(h.Leaks()) == 0 })
 	for left := discarded(); left > 0; left = discarded() {
 		testenv.Eventually(t, "the trash to shrink", func() bool { return discarded() < left })

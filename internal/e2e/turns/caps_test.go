@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/airlock-run/airlock/api"
-	"github.com/airlock-run/airlock/internal/e2e"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/testenv"
 )
@@ -61,7 +60,7 @@ func TestFiftyTurnsRaceForThirty(t *testing.T) {
 	}
 	repl := other.Start("remote", "repl", "team")
 	repl.Type("race\n/exit\n")
-	if got := repl.Wait(); got.Code != 0 || got.Stdout != "done\n" || len(e2e.JSON[[]api.Turn](other, "turn", "list")) != 1 {
+	if got := repl.Wait(); got.Code != 0 || got.Stdout != "done\n" || len(other.JSON[[]api.Turn]("turn", "list")) != 1 {
 		t.Error(got)
 	}
 	if all, own := r.OK("usage", "--all"), other.OK("usage"); !strings.Contains(all, "member") || strings.Contains(own, "member") || !strings.Contains(own, "Plan free") {
@@ -96,7 +95,7 @@ ROUTE`)
 	member.OK("rm", "--force", "b")
 	member.Fails(125, []string{"create", "--empty"}, "spent $0.05 today")
 	member.Fails(125, []string{"ask", "hi"}, "spent $0.05 today")
-	if day := e2e.JSON[api.UsageReport](member, "usage").Days[0]; day.InputTokens != 1000 || day.SandboxSeconds <= 0 {
+	if day := member.JSON[api.UsageReport]("usage").Days[0]; day.InputTokens != 1000 || day.SandboxSeconds <= 0 {
 		t.Errorf("usage: %+v", day)
 	}
 }
@@ -106,7 +105,7 @@ func TestASandboxThatCostsMoneyIsParkedAtTheCap(t *testing.T) {
 	r.OK("create", "--empty", "--name", "s")
 	r.awaitSandboxes(0)
 	r.Fails(125, []string{"exec", "s", "--", "true"}, "plan allows $1.00")
-	if info := e2e.JSON[api.Session](r.Home, "status", "s"); info.State != api.StateParked || !strings.Contains(info.Reason, "spend") {
+	if info := r.Home.JSON[api.Session]("status", "s"); info.State != api.StateParked || !strings.Contains(info.Reason, "spend") {
 		t.Errorf("got %+v", info)
 	}
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/client"
-	"github.com/airlock-run/airlock/internal/e2e"
 	"github.com/airlock-run/airlock/internal/testenv"
 )
 
@@ -42,7 +41,7 @@ func TestTheOfficialClients(t *testing.T) {
 			server := r.Serve()
 			token := server.Token("member")
 			drive(r, "http", server.URL+"/mcp", token)
-			if kept := e2e.JSON[[]api.Session](server.Remote(token), "ls"); len(kept) != 1 || kept[0].State != api.StateParked || !kept[0].Changed {
+			if kept := server.Remote(token).JSON[[]api.Session]("ls"); len(kept) != 1 || kept[0].State != api.StateParked || !kept[0].Changed {
 				t.Errorf("member has %+v", kept)
 			}
 		})

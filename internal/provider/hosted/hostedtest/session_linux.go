@@ -71,7 +71,7 @@ func RunSession(t *testing.T, provider string, service hosted.Service, env ...st
 	}
 	h.OK("park", "job")
 	wantMachines("after parking", hosted.Stopped)
-	days := e2e.JSON[api.UsageReport](h, "usage").Days
+	days := h.JSON[api.UsageReport]("usage").Days
 	if !slices.ContainsFunc(days, func(day api.DailyUsage) bool {
 		return slices.ContainsFunc(day.Items, func(item api.UsageItem) bool { return item.Name == provider && item.Seconds > 0 && item.Dollars > 0 })
 	}) {
