@@ -21,7 +21,7 @@ func TestReviewThenApply(t *testing.T) {
 
 	stat := u.in("d").Fails(0, []string{"diff", "--stat"}, "setup changed lock")
 	u.equal(stat.Stdout, "M  a             +1 -1\nA  airlock.toml  +1 -0\nM  b             +1 -1\nD  d/gone        +0 -1\n4 files changed, 3 insertions(+), 3 deletions(-)\n")
-	if changes := u.Home.JSON[api.Changes]("diff", "s").Changes; len(changes) != 4 {
+	if changes := u.JSON[api.Changes]("diff", "s").Changes; len(changes) != 4 {
 		t.Errorf("got %+v", changes)
 	}
 	u.Fails(125, []string{"rm", "s"}, "--force")
@@ -186,7 +186,7 @@ func TestCheckpointRollbackAndFork(t *testing.T) {
 	u.equal(u.Shell("s", `cat a ~/h; ls`), "2\n2\na")
 	u.Fails(125, []string{"rollback", "s", "missing"}, "missing")
 	u.OK("checkpoint", "s", "two", "--rm")
-	if saved := u.Home.JSON[[]api.Checkpoint]("checkpoint", "s", "--list"); len(saved) != 1 {
+	if saved := u.JSON[[]api.Checkpoint]("checkpoint", "s", "--list"); len(saved) != 1 {
 		t.Errorf("want only what the rollback replaced, got %+v", saved)
 	}
 	u.OK("apply", "three")

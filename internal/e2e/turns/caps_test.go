@@ -105,7 +105,7 @@ func TestASandboxThatCostsMoneyIsParkedAtTheCap(t *testing.T) {
 	r.OK("create", "--empty", "--name", "s")
 	r.awaitSandboxes(0)
 	r.Fails(125, []string{"exec", "s", "--", "true"}, "plan allows $1.00")
-	if info := r.Home.JSON[api.Session]("status", "s"); info.State != api.StateParked || !strings.Contains(info.Reason, "spend") {
+	if info := r.JSON[api.Session]("status", "s"); info.State != api.StateParked || !strings.Contains(info.Reason, "spend") {
 		t.Errorf("got %+v", info)
 	}
 }
