@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"path"
 	"strings"
-	"sync"
 
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/link"
@@ -215,28 +214,17 @@ func (b *batch) put(name string, content io.Reader) error {
 	})
 }
 
-// uploadedContent blames its errors on the caller, and gathers small reads into large writes.
+// uploadedContent blames its errors on the caller, and gathers small reads into large ones.
 type uploadedContent struct{ io.Reader }
 
-var copyBuffers = sync.Pool{New: func() any { return new([copyBuffer]byte) }}
-
-func (u uploadedContent) WriteTo(w io.Writer) (total int64, _ error) {
-	buf := copyBuffers.Get().(*[copyBuffer]byte)
-	defer copyBuffers.Put(buf)
-	for {
-		var filled int
-		var readErr error
-		for filled < len(buf) && readErr == nil {
-			var n int
-			n, readErr = u.Read(buf[filled:])
-			filled += n
-		}
-		if readErr != nil && !errors.Is(readErr, io.EOF) {
-			return total, malformedUpload(readErr)
-		}
-		n, err := w.Write(buf[:filled])
-		if total += int64(n); err != nil || readErr != nil {
-			return total, err
-		}
+func (u uploadedContent) Read(p []byte) (filled int, err error) {
+	for filled < len(p) && err == nil {
+		var n int
+		n, err = u.Reader.Read(p[filled:])
+		filled += n
 	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		return 0, malformedUpload(err)
+	}
+	return filled, err
 }
