@@ -92,7 +92,7 @@ func (s Source) openRegistry(ctx context.Context, ref imageref.Ref) (v1.Image, e
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.ResponseHeaderTimeout = responseTimeout
 	context.AfterFunc(ctx, base.CloseIdleConnections)
-	found, err := remote.Get(parsed, remote.WithContext(ctx), remote.WithAuth(authn.FromConfig(*credentials)), remote.WithTransport(tlsOnly{base, s.PlainHTTP}))
+	found, err := remote.Get(parsed, remote.WithContext(ctx), remote.WithAuth(authn.FromConfig(*credentials)), remote.WithTransport(tlsOnly{impatient{base}, s.PlainHTTP}))
 	if err != nil {
 		return nil, err
 	}
