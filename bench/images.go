@@ -31,10 +31,6 @@ func measureImage(r *rig) {
 	in := r.install()
 	r.compare("create from an OCI image, to first result", 41, in.firstResult(api.CreateRequest{Image: "docker-archive:" + saved}),
 		contender{"Airlock's host image", in.firstResult(api.CreateRequest{}), 0})
-	// Docker's true is this static one. The host's has a dynamic loader to run.
-	id := in.create(api.CreateRequest{Image: "docker-archive:" + saved})
-	r.compare("a further command, in the image that Docker has", 61, whole(func() { in.exec(id, "true") }),
-		contender{"Docker exec API", r.withDocker((*docker).furtherCommand), 0})
 }
 
 // measureDockerProvider compares Airlock on an engine with that engine's own API.
