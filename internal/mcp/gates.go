@@ -5,12 +5,17 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/session"
 	"github.com/airlock-run/airlock/internal/tool"
 )
 
-// maxRemembered bounds the tainted connections that one session remembers. The one that read the web longest ago goes first.
-const maxRemembered = 16
+const (
+	// maxTainted bounds the connections of one session that may read the web, since no taint is ever forgotten.
+	maxTainted = 1000
+	// withAddresses is how many of them, the latest to read it, also keep the addresses that they may fetch.
+	withAddresses = 16
+)
 
 type remembered struct {
 	Connection string     `json:"connection"`
@@ -66,7 +71,19 @@ func (g *gates) remember(ctx context.Context, s *session.Session, connection str
 	if err != nil {
 		return err
 	}
-	all = slices.DeleteFunc(all, func(r remembered) bool { return r.Connection == connection })
-	all = append(all, remembered{connection, gate.State()})
-	return tainted.Set(ctx, s, all[max(0, len(all)-maxRemembered):])
+	if all, err = withLatest(all, remembered{connection, gate.State()}); err != nil {
+		return err
+	}
+	return tainted.Set(ctx, s, all)
+}
+
+func withLatest(all []remembered, latest remembered) ([]remembered, error) {
+	all = slices.DeleteFunc(all, func(r remembered) bool { return r.Connection == latest.Connection })
+	if len(all) == maxTainted {
+		return nil, fault.New(fault.Exhausted, "%d connections to this session have read the web", maxTainted).Fix("use a new session")
+	}
+	if older := len(all) - withAddresses; older >= 0 {
+		all[older].Gate.Addresses = nil
+	}
+	return append(all, latest), nil
 }
