@@ -63,6 +63,8 @@ type Retention struct {
 	DiskCap api.Size     `toml:"disk_cap" doc:"Past this, parked sessions with no unapplied changes are removed, oldest first."`
 	Sweep   api.Duration `toml:"sweep" doc:"How often records and providers are reconciled."`
 
+	UnusedContent api.Duration `toml:"unused_content" doc:"How long stored files that nothing needs are kept. It covers the time from an upload to its session, and is at least 30s."`
+
 	CacheTTL  api.Duration `toml:"cache_ttl" doc:"How long after it ran a setup's result is reused."`
 	CacheSize api.Size     `toml:"cache_size" doc:"Past this, the cached setups that were used longest ago are dropped. 0 turns the cache off."`
 }
@@ -81,7 +83,7 @@ func Default(shared bool) Config {
 		Requests:        Requests{Rate: 2000, Open: 2000, MaxBody: 16 << 20},
 		E2B:             E2B{Root: true, MaxTimeout: api.Duration(24 * time.Hour)},
 		Pool:            Pool{Spare: true, MaxRunning: 1000, Idle: api.Duration(15 * time.Minute), Grace: api.Duration(15 * time.Minute), Settle: api.Duration(30 * time.Second)},
-		Retention:       Retention{TTL: api.Duration(7 * 24 * time.Hour), DiskCap: 50 << 30, CacheTTL: api.Duration(7 * 24 * time.Hour), CacheSize: 20 << 30, Sweep: api.Duration(5 * time.Minute)},
+		Retention:       Retention{TTL: api.Duration(7 * 24 * time.Hour), DiskCap: 50 << 30, CacheTTL: api.Duration(7 * 24 * time.Hour), CacheSize: 20 << 30, Sweep: api.Duration(5 * time.Minute), UnusedContent: api.Duration(5 * time.Minute)},
 	}
 	if shared {
 		config.Providers, config.Images = []string{"native"}, []string{"host"}

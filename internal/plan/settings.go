@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/config"
@@ -35,6 +36,9 @@ func New(settings *config.Config, known []string) (*Planner, error) {
 		if !positive {
 			return nil, invalid("the setting %s must be above zero", name).Fix("raise it, or remove it for the default")
 		}
+	}
+	if retention.UnusedContent.Std() < 30*time.Second {
+		return nil, invalid("retention.unused_content is under 30s, so files could go before their session has named them").Fix("raise it, or remove it for the default")
 	}
 	if retention.DiskCap < minDiskCap {
 		return nil, invalid("retention.disk_cap is only %d bytes, so every parked session without changes would be removed", retention.DiskCap).

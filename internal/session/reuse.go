@@ -4,15 +4,11 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/provider"
 	"github.com/airlock-run/airlock/internal/store"
 )
-
-// contentGrace covers the time between storing a tree and recording who needs it.
-const contentGrace = 5 * time.Minute
 
 const (
 	storedSetups store.Reusable[cachedSetup] = "setup"
@@ -128,5 +124,5 @@ func (m *Manager) CollectContent(ctx context.Context) (int64, error) {
 		_, rec := s.view()
 		roots[s.owner] = append(roots[s.owner], rec.trees()...)
 	}
-	return m.workspaces.Collect(ctx, roots, contentGrace)
+	return m.workspaces.Collect(ctx, roots, m.config.Retention.UnusedContent.Std())
 }

@@ -154,7 +154,7 @@ func (l *Library) takePack() (*pack, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, p := range l.packs {
-		if !p.taken && p.size.Load() < fullPack {
+		if !p.taken && !p.resting && p.size.Load() < fullPack {
 			p.taken = true
 			return p, nil
 		}

@@ -133,7 +133,9 @@ func (l *Library) condemn(needed map[tree.Hash]bool, since time.Time) map[*pack]
 	}
 	wasteful := map[*pack][]blob{}
 	for _, p := range l.packs {
-		if !p.taken && p.written.Before(since) && p.size.Load()-int64(len(packMagic))-inUse[p] > p.size.Load()/wasteShare {
+		worthIt := p.size.Load()-int64(len(packMagic))-inUse[p] > p.size.Load()/wasteShare
+		p.resting = worthIt && p.opened.Before(since)
+		if worthIt && !p.taken && p.written.Before(since) {
 			p.taken, wasteful[p] = true, nil
 		}
 	}

@@ -35,8 +35,10 @@ type pack struct {
 
 	size    atomic.Int64 // up to the end of the last indexed blob
 	records int64
+	opened  time.Time
 	written time.Time
 	taken   bool
+	resting bool // takes no more blobs, so that it can grow old enough to be collected
 }
 
 type location struct {
@@ -54,7 +56,7 @@ type blob struct {
 }
 
 func newPack(path string, file *os.File) *pack {
-	p := &pack{path: path, file: file}
+	p := &pack{path: path, file: file, opened: time.Now()}
 	p.size.Store(int64(len(packMagic)))
 	return p
 }

@@ -201,6 +201,24 @@ func TestCollectKeepsRootsAndRecentTrees(t *testing.T) {
 	testenv.Same(t, map[string]string{"a": "the project's latest"}, contents(t, lib, latest))
 }
 
+func TestAnOwnerWhoNeverPausesIsCollectedToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const grace = 5 * time.Minute
+		s, lib := open(t, t.TempDir())
+		dropped := store(t, lib, map[string]string{"a": big("d")})
+		var latest string
+		for minute := range 20 {
+			time.Sleep(time.Minute)
+			latest = store(t, lib, map[string]string{"a": strconv.Itoa(minute)})
+			testenv.Must(s.Collect(t.Context(), nil, grace))
+		}
+		if _, err := lib.Manifest(dropped); !fault.Is(err, fault.NotFound) || packBytes(lib) > 16<<10 {
+			t.Errorf("%d bytes are left, and the unused tree gave %v", packBytes(lib), err)
+		}
+		testenv.Same(t, map[string]string{"a": "19"}, contents(t, lib, latest))
+	})
+}
+
 func TestUploadsAtOnce(t *testing.T) {
 	dir := t.TempDir()
 	s, lib := open(t, dir)

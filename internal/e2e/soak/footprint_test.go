@@ -112,9 +112,9 @@ func (f footprint) wantNoMoreThan(t *testing.T, before footprint, sessions int) 
 		{"open packs", f.Packs, clients + users},
 		{"files of volumes", f.VolumeFiles, 16 * 40}, // the spares
 		{"other files", f.OtherFiles, before.OtherFiles + 10},
-		// The audit log grows to its own bound, and unused content is kept for five minutes.
+		{"KiB of content", f.ContentKiB, before.ContentKiB + 512},
+		// The audit log grows to its own bound.
 		{"KiB of database", f.DatabaseKiB, before.DatabaseKiB + 2<<10 + sessions},
-		{"KiB of content", f.ContentKiB, before.ContentKiB + sessions},
 	} {
 		if c.got > c.limit {
 			t.Errorf("the server has %d %s, and should have at most %d", c.got, c.what, c.limit)

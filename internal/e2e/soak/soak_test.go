@@ -33,7 +33,7 @@ func TestSoak(t *testing.T) {
 	testenv.Program(t, "curl")
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello") }))
 	defer site.Close()
-	h.Configure(fmt.Sprintf("[profiles.default]\nagent.allow = [%q]\n", site.Listener.Addr()))
+	h.Configure(fmt.Sprintf("[retention]\nsweep = '10s'\nunused_content = '30s'\n[profiles.default]\nagent.allow = [%q]\n", site.Listener.Addr()))
 	for i := range 20 {
 		h.Write(fmt.Sprintf("src/%d.txt", i), fmt.Sprintln("line", i))
 	}
