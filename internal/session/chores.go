@@ -15,15 +15,19 @@ import (
 type Chore struct {
 	api.SweepAction
 	Do func(context.Context) error
+	// Moot, unless nil, reports after Do that there was nothing left to do.
+	Moot func() bool
 }
 
 // chore returns a chore that acts during the session's turn if due still holds then.
 func (s *Session) chore(action, reason string, due func() bool, act func(context.Context) error) Chore {
+	acted := false
 	return Chore{
 		Action: action, Kind: "session", Name: s.id, Reason: reason,
+		Moot: func() bool { return !acted },
 		Do: func(ctx context.Context) error {
 			err := s.locked(ctx, func(ctx context.Context) error {
-				if !due() {
+				if acted = due(); !acted {
 					return nil
 				}
 				return act(ctx)
@@ -114,7 +118,7 @@ func (c Claims) RemoveSandbox(ctx context.Context, name string) error {
 }
 
 // Mismatches lists the chores for sessions whose resources are not as their records say.
-func (c Claims) Mismatches(resources []provider.Resource) (chores []Chore) {
+func (c Claims) Mismatches(ctx context.Context, resources []provider.Resource) (chores []Chore) {
 	listed := map[string]provider.Resource{}
 	for _, resource := range resources {
 		listed[resource.Name] = resource
@@ -136,7 +140,13 @@ func (c Claims) Mismatches(resources []provider.Resource) (chores []Chore) {
 				return nil
 			}))
 		case name == rec.Sandbox && found && resource.State != provider.Stopped && resting():
-			chores = append(chores, s.chore("stop", "it is parked but has processes", resting, func(ctx context.Context) error {
+			stillRuns := func() bool { // it may have been parked since the listing
+				ctx, cancel := sandbox.Patiently(ctx)
+				defer cancel()
+				status, err := c.provider.Inspect(ctx, name)
+				return resting() && !fault.Is(err, fault.NotFound) && status.State != provider.Stopped
+			}
+			chores = append(chores, s.chore("stop", "it is parked but has processes", stillRuns, func(ctx context.Context) error {
 				return s.dropSandbox(ctx, sandbox.Ended)
 			}))
 		case name == rec.Sandbox && state == api.StateFrozen && (!found || resource.State == provider.Stopped):

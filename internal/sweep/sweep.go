@@ -5,6 +5,7 @@ package sweep
 import (
 	"context"
 	"log"
+	"slices"
 	"sync"
 	"time"
 
@@ -97,7 +98,7 @@ func (s *Sweeper) reconcile(ctx context.Context, name string) ([][]session.Chore
 		return nil, err
 	}
 	claims := s.Sessions.Claims(name, p)
-	first := claims.Mismatches(resources)
+	first := claims.Mismatches(ctx, resources)
 	var second []session.Chore
 	for _, resource := range resources {
 		if claims.Has(resource.Name) {
@@ -134,10 +135,12 @@ func do(ctx context.Context, chores []session.Chore, dryRun bool) []api.SweepAct
 			defer cancel()
 			if err := chore.Do(ctx); err != nil {
 				actions[i].Error = fault.Describe(err)
+			} else if chore.Moot != nil && chore.Moot() {
+				actions[i] = api.SweepAction{}
 			}
 			return nil
 		})
 	}
 	_ = group.Wait()
-	return actions
+	return slices.DeleteFunc(actions, func(a api.SweepAction) bool { return a == api.SweepAction{} })
 }
