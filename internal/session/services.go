@@ -79,9 +79,22 @@ func awaitService(ctx context.Context, b *box, service api.Service, id string) (
 	}
 }
 
+// earlyListeners listen before they serve. Each check fails only while its server says that it is starting.
+var earlyListeners = []struct{ program, check string }{
+	{"postgres", `case $(LC_ALL=C pg_isready -t 9 -h "${PGHOST:-localhost}" 2>&1) in *rejecting*) exit 1; esac`},
+	{"redis-server", `case $(redis-cli ping 2>&1) in *LOADING*) exit 1; esac`},
+}
+
 func serviceReady(ctx context.Context, b *box, service api.Service, process api.Process) (bool, error) {
 	if service.Ready == "" {
-		return b.Guest.Listening(ctx, process.ID)
+		for _, early := range earlyListeners {
+			if strings.Contains(service.Command, early.program) {
+				service.Ready = early.check
+			}
+		}
+		if listening, err := b.Guest.Listening(ctx, process.ID); !listening || service.Ready == "" {
+			return listening, err
+		}
 	}
 	check := api.Command{Argv: Shell(service.Ready), Timeout: api.Duration(10 * time.Second), Tag: serviceTag + "check"}
 	result, err := b.Guest.Exec(ctx, api.ExecRequest{Command: b.complete(check)})

@@ -23,7 +23,10 @@ psql -Atc 'select count(*) from runs'`)
 	id := h.OK("create", "--secret", "TOKEN",
 		"--setup", "export PATH="+filepath.Dir(servers[0])+":$PATH PGDATA=~/pg PGHOST=localhost PGDATABASE=postgres",
 		"--setup", "initdb --no-sync",
-		"--service", "env > ~/service-env; exec postgres -k /tmp")
+		// As a standby it listens, and turns clients away until it is promoted.
+		"--service", `env > ~/service-env; touch $PGDATA/standby.signal
+			until sleep 1; pg_ctl promote; do :; done &
+			exec postgres -k /tmp -c hot_standby=off`)
 
 	if got := h.OK("exec", id, "--", "sh", "suite.sh"); got != "1" {
 		t.Errorf("the first run printed %q", got)
