@@ -141,10 +141,13 @@ func (c Claims) Mismatches(ctx context.Context, resources []provider.Resource) (
 			}))
 		case name == rec.Sandbox && found && resource.State != provider.Stopped && resting():
 			stillRuns := func() bool { // it may have been parked since the listing
+				if !resting() {
+					return false
+				}
 				ctx, cancel := sandbox.Patiently(ctx)
 				defer cancel()
 				status, err := c.provider.Inspect(ctx, name)
-				return resting() && !fault.Is(err, fault.NotFound) && status.State != provider.Stopped
+				return !fault.Is(err, fault.NotFound) && status.State != provider.Stopped
 			}
 			chores = append(chores, s.chore("stop", "it is parked but has processes", stillRuns, func(ctx context.Context) error {
 				return s.dropSandbox(ctx, sandbox.Ended)

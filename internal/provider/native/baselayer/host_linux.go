@@ -52,10 +52,16 @@ func SystemDirs() []string {
 // CanBeWorkdir reports whether the host image can have its workspace at dir. The system
 // directories are read-only, so none can be made in them, and the sandbox needs them whole.
 func CanBeWorkdir(dir string) bool {
-	info, err := os.Stat(dir)
-	return !slices.ContainsFunc(systemDirs, func(system string) bool {
-		return dir == system || strings.HasPrefix(dir, system+"/") && (err != nil || !info.IsDir())
-	})
+	for _, system := range systemDirs {
+		if dir == system {
+			return false
+		}
+		if strings.HasPrefix(dir, system+"/") {
+			info, err := os.Stat(dir)
+			return err == nil && info.IsDir()
+		}
+	}
+	return true
 }
 
 // HostStamp changes when installing software changes the public files: that
