@@ -162,7 +162,7 @@ func TestTheLocalConsoleLetsOneBrowserIn(t *testing.T) {
 	h := e2e.New(t)
 	session := h.OK("create", "--empty")
 	process := h.Start("console")
-	address, secret, _ := strings.Cut(strings.TrimSpace(process.Await("Ctrl-C").Stdout), "/#link=")
+	address, secret, _ := strings.Cut(strings.TrimSpace(process.Await("/#link=").Stdout), "/#link=")
 	if !strings.HasPrefix(address, "http://127.0.0.1:") {
 		t.Fatalf("it listens at %q", address)
 	}

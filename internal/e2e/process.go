@@ -134,6 +134,7 @@ func (p *Process) Signal(signal syscall.Signal) {
 }
 
 // Await waits until stdout or stderr holds text, and returns the two so far.
+// They are separate pipes: the one without text may be behind.
 func (p *Process) Await(text string) Result {
 	p.home.t.Helper()
 	for deadline, ended := time.Now().Add(patience), false; ; {
