@@ -80,7 +80,7 @@ func TestUploadDescribesWhatWasSent(t *testing.T) {
 	}, func(write func(io.Writer) error) (_ []tree.Hash, err error) {
 		var body bytes.Buffer
 		testenv.Check(t, write(&body))
-		received, err = tree.ReceiveUpload(&body, nil, nil, func(r io.Reader) error {
+		received, err = receive(&body, func(r io.Reader) error {
 			content, err := io.ReadAll(r)
 			stored[tree.Sum(content)] = true
 			return err
@@ -92,6 +92,18 @@ func TestUploadDescribesWhatWasSent(t *testing.T) {
 	want := build(t, file("changes", now["changes"]), file("twin", "same"))
 	same(t, nil, tree.Diff(want, received))
 	same(t, map[tree.Hash]bool{want[0].Hash: true, want[1].Hash: true}, stored)
+}
+
+func receive(upload io.Reader, put func(io.Reader) error) (tree.Manifest, error) {
+	var list bytes.Buffer
+	if err := tree.ReceiveUpload(upload, put, &list); err != nil {
+		return nil, err
+	}
+	delta, err := tree.ReadUploaded(&list, nil)
+	if err != nil {
+		return nil, err
+	}
+	return tree.Manifest(nil).Apply(delta)
 }
 
 func FuzzDecode(f *testing.F) {
@@ -123,7 +135,7 @@ func FuzzReceiveUpload(f *testing.F) {
 		})
 	testenv.Check(f, err)
 	f.Fuzz(func(t *testing.T, upload []byte) {
-		files, err := tree.ReceiveUpload(bytes.NewReader(upload), nil, nil, func(r io.Reader) error {
+		files, err := receive(bytes.NewReader(upload), func(r io.Reader) error {
 			_, err := io.Copy(io.Discard, r)
 			return err
 		})

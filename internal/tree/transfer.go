@@ -53,6 +53,15 @@ type Reserve func(entries int) error
 // entryMemory is about what an Entry takes. Long paths count as further entries.
 const entryMemory = 128
 
+// Weight is the number of ordinary entries that take about as much memory as m.
+func (m Manifest) Weight() int {
+	text := 0
+	for i := range m {
+		text += len(m[i].Path) + len(m[i].Target) + len(m[i].Link)
+	}
+	return max(len(m), text/entryMemory)
+}
+
 // ReadDelta reads what WriteDelta wrote. Manifest.Apply validates it. reserve may be nil.
 func ReadDelta(r *bufio.Reader, reserve Reserve) (Delta, error) {
 	length, err := ReadNumber(r, maxEncoded)

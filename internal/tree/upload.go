@@ -3,6 +3,7 @@ package tree
 import (
 	"bufio"
 	"crypto/sha256"
+	"encoding/binary"
 	"io"
 	"slices"
 	"time"
@@ -98,28 +99,46 @@ func sendContents(out *bufio.Writer, files Manifest, wanted map[Hash]bool, open 
 }
 
 // ReceiveUpload hands each content of an upload to put, which reads it to its
-// end, and returns base changed by the upload's delta.
-func ReceiveUpload(r io.Reader, base Manifest, reserve Reserve, put func(io.Reader) error) (Manifest, error) {
+// end, and copies the upload's delta to list, from where ReadUploaded decodes it.
+func ReceiveUpload(r io.Reader, put func(io.Reader) error, list io.Writer) error {
 	in := bufio.NewReaderSize(r, StreamBuffer)
 	for range MaxEntries + 1 {
 		more, err := ReadNumber(in, 1)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if more == 1 {
-			if err := put(ReadContent(in)); err != nil {
-				return nil, err
-			}
-			continue
+		if more == 0 {
+			return copyDelta(list, in)
 		}
-		delta, err := ReadDelta(in, reserve)
-		if err != nil {
-			return nil, err
+		if err := put(ReadContent(in)); err != nil {
+			return err
 		}
-		if slices.ContainsFunc(delta, func(e Entry) bool { return e.Unread() || e.Stamp != Stamp{} }) {
-			return nil, errDamaged()
-		}
-		return base.Apply(delta)
 	}
-	return nil, errTooManyEntries()
+	return errTooManyEntries()
+}
+
+func copyDelta(to io.Writer, in *bufio.Reader) error {
+	left, err := ReadNumber(in, maxEncoded)
+	if err == nil {
+		_, err = to.Write(binary.AppendUvarint(nil, uint64(left)))
+	}
+	for err == nil && left > 0 {
+		var piece []byte
+		if piece, err = in.Peek(min(left, in.Size())); err != nil {
+			return cutOff(err)
+		}
+		_, err = to.Write(piece)
+		copied, _ := in.Discard(len(piece))
+		left -= copied
+	}
+	return err
+}
+
+// ReadUploaded decodes the delta that ReceiveUpload copied. Manifest.Apply validates it.
+func ReadUploaded(list io.Reader, reserve Reserve) (Delta, error) {
+	delta, err := ReadDelta(bufio.NewReader(list), reserve)
+	if slices.ContainsFunc(delta, func(e Entry) bool { return e.Unread() || e.Stamp != Stamp{} }) {
+		return nil, errDamaged()
+	}
+	return delta, err
 }

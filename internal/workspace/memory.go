@@ -26,6 +26,7 @@ type remembered struct {
 	path    string
 	files   tree.Manifest
 	unsaved bool
+	weight  int // in entries
 }
 
 func newMemory() *memory { return &memory{byPath: map[string]*list.Element{}} }
@@ -42,6 +43,7 @@ func (m *memory) get(path string) (tree.Manifest, bool) {
 }
 
 func (m *memory) put(r remembered) {
+	r.weight = r.files.Weight()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.drop(r.path)
@@ -49,7 +51,7 @@ func (m *memory) put(r remembered) {
 		return
 	}
 	m.byPath[r.path] = m.order.PushFront(&r)
-	for m.entries += len(r.files); m.entries > rememberedEntries && m.order.Len() > 1; {
+	for m.entries += r.weight; m.entries > rememberedEntries && m.order.Len() > 1; {
 		oldest := m.order.Back().Value.(*remembered)
 		oldest.save()
 		m.drop(oldest.path)
@@ -58,7 +60,7 @@ func (m *memory) put(r remembered) {
 
 func (m *memory) drop(path string) {
 	if element, ok := m.byPath[path]; ok {
-		m.entries -= len(m.order.Remove(element).(*remembered).files)
+		m.entries -= m.order.Remove(element).(*remembered).weight
 		delete(m.byPath, path)
 	}
 }

@@ -22,8 +22,9 @@ import (
 
 // Store holds a Library for each owner. Only one process may have it open.
 type Store struct {
-	dir    string
-	memory *memory
+	dir     string
+	memory  *memory
+	uploads *semaphore.Weighted // see largeUploads
 
 	mu        sync.Mutex
 	libraries map[string]func() (*Library, error) // by directory name
@@ -34,7 +35,7 @@ func Open(dir string) (*Store, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	return &Store{dir: dir, memory: newMemory(), libraries: map[string]func() (*Library, error){}}, nil
+	return &Store{dir: dir, memory: newMemory(), uploads: semaphore.NewWeighted(largeUploads), libraries: map[string]func() (*Library, error){}}, nil
 }
 
 // Owner returns an owner's library. Owners share nothing, so none can learn what another has stored.
@@ -47,7 +48,7 @@ func (s *Store) library(name string) (*Library, error) {
 	s.mu.Lock()
 	open := s.libraries[name]
 	if open == nil {
-		open = sync.OnceValues(func() (*Library, error) { return openLibrary(filepath.Join(s.dir, name), s.memory) })
+		open = sync.OnceValues(func() (*Library, error) { return s.openLibrary(filepath.Join(s.dir, name)) })
 		s.libraries[name] = open
 	}
 	s.mu.Unlock()
@@ -80,6 +81,7 @@ type Library struct {
 	dir       string
 	memory    *memory
 	inTransit *semaphore.Weighted // see reservation
+	uploads   *semaphore.Weighted // the store's
 
 	mu       sync.RWMutex
 	index    map[tree.Hash]location
@@ -93,8 +95,11 @@ type Library struct {
 	collecting sync.Mutex
 }
 
-func openLibrary(dir string, memory *memory) (*Library, error) {
-	l := &Library{dir: dir, memory: memory, inTransit: semaphore.NewWeighted(entriesInTransit), index: map[tree.Hash]location{}, used: map[string]time.Time{}}
+func (s *Store) openLibrary(dir string) (*Library, error) {
+	l := &Library{
+		dir: dir, memory: s.memory, inTransit: semaphore.NewWeighted(entriesInTransit), uploads: s.uploads,
+		index: map[tree.Hash]location{}, used: map[string]time.Time{},
+	}
 	files, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err

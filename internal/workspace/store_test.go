@@ -5,10 +5,14 @@ package workspace
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/binary"
+	"fmt"
+	"hash/crc32"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -240,36 +244,94 @@ func TestUploadsAtOnce(t *testing.T) {
 	}
 }
 
-func TestLargeListsTakeTurnsForEachOwner(t *testing.T) {
-	s, lib := open(t, t.TempDir())
-	synctest.Test(t, func(t *testing.T) {
-		// announce starts the upload of a list, and returns whether the library has gone on to read its entries.
-		announce := func(lib *Library, entries int) (reading *atomic.Bool, cut func()) {
-			body, send := io.Pipe()
-			reading = new(atomic.Bool)
-			go func() {
-				_, _ = lib.Receive(t.Context(), body, "", "", tree.MaxBytes)
-				_ = body.Close()
-			}()
-			go func() {
-				head := binary.AppendUvarint(append(binary.AppendUvarint([]byte{0}, 1000), 1), uint64(entries))
-				_, _ = send.Write(append(head, make([]byte, 16)...))
-				_, err := send.Write([]byte{0})
-				reading.Store(err == nil)
-			}()
-			synctest.Wait()
-			return reading, func() { _ = send.Close() }
-		}
-		first, cutFirst := announce(lib, tree.MaxEntries)
-		second, cutSecond := announce(lib, tree.MaxEntries/2)
-		small, cutSmall := announce(lib, smallList)
-		foreign, cutForeign := announce(testenv.Must(s.Owner("outsider")), tree.MaxEntries)
-		testenv.Same(t, []bool{true, false, true, true}, []bool{first.Load(), second.Load(), small.Load(), foreign.Load()})
-		cutFirst()
+// listOf is an upload of so many directories.
+func listOf(entries int) []byte {
+	dirs := make(tree.Manifest, entries)
+	for i := range dirs {
+		dirs[i] = tree.Entry{Path: fmt.Sprintf("%08d", i), Kind: tree.Dir, Mode: 0o755}
+	}
+	list := dirs.Encode(tree.Hashes)
+	return append(binary.AppendUvarint([]byte{0}, uint64(len(list))), list...)
+}
+
+// stored starts an upload in a synctest bubble, and returns whether that has succeeded, or waits.
+func stored(t *testing.T, lib *Library, body io.Reader) func() bool {
+	var done atomic.Bool
+	go func() {
+		_, err := lib.Receive(t.Context(), body, "", "", tree.MaxBytes)
+		done.Store(err == nil)
+	}()
+	synctest.Wait()
+	return func() bool {
 		synctest.Wait()
-		testenv.Same(t, true, second.Load())
-		cutSecond()
-		cutSmall()
-		cutForeign()
+		return done.Load()
+	}
+}
+
+func TestLargeListsTakeTurns(t *testing.T) {
+	s, lib := open(t, t.TempDir())
+	large := func() io.Reader { return bytes.NewReader(listOf(smallList + 1)) }
+	small := func() io.Reader { return bytes.NewReader(listOf(smallList)) }
+	synctest.Test(t, func(t *testing.T) {
+		outsider := testenv.Must(s.Owner("outsider"))
+		capture := lib.newReservation(t.Context())
+		testenv.Check(t, capture.grow(tree.MaxEntries))
+		own := stored(t, lib, large())
+		testenv.Same(t, []bool{false, true, true}, []bool{own(), stored(t, lib, small())(), stored(t, outsider, large())()})
+		capture.release()
+		testenv.Same(t, true, own())
+
+		var others [largeUploads]*reservation
+		for i := range others {
+			others[i] = testenv.Must(s.Owner(strconv.Itoa(i))).newReservation(t.Context())
+			testenv.Check(t, others[i].forUpload(smallList+1))
+		}
+		further := stored(t, outsider, large())
+		testenv.Same(t, []bool{false, true}, []bool{further(), stored(t, outsider, small())()})
+		others[0].release()
+		testenv.Same(t, []bool{true, true}, []bool{further(), stored(t, lib, large())()})
 	})
+}
+
+func TestAStalledUploadHoldsUpNobody(t *testing.T) {
+	_, lib := open(t, t.TempDir())
+	synctest.Test(t, func(t *testing.T) {
+		upload := listOf(200_000)
+		if len(upload) < spoolMemory {
+			t.Fatal("the list does not reach the disk")
+		}
+		rest, send := io.Pipe()
+		done := stored(t, lib, io.MultiReader(bytes.NewReader(upload[:len(upload)-1]), rest))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		capture := lib.newReservation(ctx)
+		testenv.Check(t, capture.grow(tree.MaxEntries))
+		capture.release()
+
+		testenv.Must(send.Write(upload[len(upload)-1:]))
+		testenv.Same(t, true, done())
+		testenv.Same(t, nil, testenv.Must(filepath.Glob(filepath.Join(lib.dir, spoolPattern))))
+	})
+}
+
+func TestNoChoiceOfNamesHidesATreesSize(t *testing.T) {
+	_, lib := open(t, t.TempDir())
+	var dirs tree.Manifest
+	for i := 0; len(dirs) < 5*smallList; i++ {
+		if path := fmt.Sprintf("%08d", i); crc32.ChecksumIEEE([]byte(path))%partEntries != 0 {
+			dirs = append(dirs, tree.Entry{Path: path, Kind: tree.Dir, Mode: 0o755})
+		}
+	}
+	if rough := lib.roughEntries(testenv.Must(lib.Save(dirs))); rough <= smallList {
+		t.Errorf("%d entries pass for %d", len(dirs), rough)
+	}
+}
+
+func TestLongPathsCountAgainstWhatIsRemembered(t *testing.T) {
+	m, files := newMemory(), slices.Repeat(tree.Manifest{{Path: strings.Repeat("x", tree.MaxPath)}}, 20_000)
+	m.put(remembered{path: "first", files: files})
+	m.put(remembered{path: "second", files: files})
+	_, first := m.get("first")
+	_, second := m.get("second")
+	testenv.Same(t, []bool{false, true}, []bool{first, second})
 }

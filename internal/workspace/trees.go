@@ -20,7 +20,8 @@ import (
 // that an edit makes one new part. Its id is the hash of the list of its parts.
 const (
 	treeMagic   = "airlock tree 1\n"
-	partEntries = 256 // on average
+	partEntries = 256             // on average
+	longestPart = 4 * partEntries // so that no choice of names hides a tree's size from roughEntries
 	maxPart     = 512 << 20
 	uploadsDir  = "uploads"
 )
@@ -154,7 +155,7 @@ func (b *batch) save(files tree.Manifest) (id string, missing []tree.Hash, err e
 	}
 	var path []byte
 	for start, i := 0, 0; i < len(files); i++ {
-		if path = append(path[:0], files[i].Path...); i == len(files)-1 || crc32.ChecksumIEEE(path)%partEntries == 0 {
+		if path = append(path[:0], files[i].Path...); i == len(files)-1 || i+1-start == longestPart || crc32.ChecksumIEEE(path)%partEntries == 0 {
 			part, err := add(files[start : i+1].Encode(tree.Hashes | tree.Times))
 			if err != nil {
 				return "", nil, err
@@ -221,25 +222,33 @@ func (b *batch) lacks(files tree.Manifest) (missing []tree.Hash, err error) {
 // tree of each project outlives its sessions, as the base of the next upload.
 // The upload may not take the library past capacity.
 func (l *Library) Receive(ctx context.Context, upload io.Reader, base, project string, capacity int64) (api.TreeReceipt, error) {
-	reserved := l.newReservation(ctx)
-	defer reserved.release()
-	if err := reserved.grow(l.roughEntries(base)); err != nil {
-		return api.TreeReceipt{}, err
-	}
-	files, err := l.Manifest(base)
-	if err != nil {
-		return api.TreeReceipt{}, err
-	}
 	room := max(capacity-l.size(), 0)
 	b := l.newBatch(min(room, tree.MaxBytes))
 	defer b.close()
-	files, err = tree.ReceiveUpload(upload, files, reserved.grow, func(content io.Reader) error {
+	list := &spool{dir: l.dir}
+	defer list.close()
+	err := tree.ReceiveUpload(upload, func(content io.Reader) error {
 		_, _, err := b.Put(content)
 		return err
-	})
+	}, list)
 	if b.read > room {
 		err = fault.New(fault.Exhausted, "with this upload your files on the server would pass %s", api.Size(capacity)).
 			Fix("remove sessions and run `airlock gc`, leave large files out in .airlockignore, or raise retention.disk_cap")
+	}
+	if err != nil {
+		return api.TreeReceipt{}, err
+	}
+
+	// Only now that the client has sent everything may others wait for this upload.
+	reserved := l.newReservation(ctx)
+	defer reserved.release()
+	delta, err := tree.ReadUploaded(list.reader(), func(entries int) error { return reserved.forUpload(max(entries, l.roughEntries(base))) })
+	if err != nil {
+		return api.TreeReceipt{}, err
+	}
+	files, err := l.Manifest(base)
+	if err == nil {
+		files, err = files.Apply(delta)
 	}
 	if err != nil {
 		return api.TreeReceipt{}, err
