@@ -164,17 +164,20 @@ func TestWebSocketsAndCleartextHTTP2Pass(t *testing.T) {
 }
 
 func TestMethodAndPathRules(t *testing.T) {
-	f := start(t, Policy{Allow: rulesOf(t, "GET a.example.com/pub", "b.example.com"), Deny: rulesOf(t, "POST b.example.com/admin")}, sayHost)
+	f := start(t, Policy{Allow: rulesOf(t, "GET a.example.com/pub", "b.example.com"), Deny: rulesOf(t, "POST b.example.com/admin", "b.example.com/p/*/keys")}, sayHost)
 	for request, want := range map[string]string{
-		"GET a.example.com/pub/x":            "200",
-		"GET a.example.com//pub/./@a%2fb":    "200",
-		"PUT a.example.com/pub/x":            "allow it with --allow 'PUT a.example.com:",
-		"GET a.example.com/public":           "403",
-		"GET a.example.com/pub/../key":       "403",
-		"GET a.example.com/pub/%2e%2e/key":   "403",
-		"GET a.example.com/pub/%252e%252e/k": "403",
-		"GET b.example.com/admin":            "200",
-		"POST b.example.com//%41dmin;x/y":    "denies it",
+		"GET a.example.com/pub/x":             "200",
+		"GET a.example.com//pub/./@a%2fb":     "200",
+		"PUT a.example.com/pub/x":             "allow it with --allow 'PUT a.example.com:",
+		"GET a.example.com/public":            "403",
+		"GET a.example.com/pub/../key":        "403",
+		"GET a.example.com/pub/%2e%2e/key":    "403",
+		"GET a.example.com/pub/%252e%252e/k":  "403",
+		"GET b.example.com/admin":             "200",
+		"POST b.example.com//%41dmin;x/y":     "denies it",
+		"GET b.example.com/p/team%2Fapp/keys": "denies it",
+		"GET b.example.com/p/./a%2fb/%6beys":  "denies it",
+		"GET b.example.com/p/team%2Fapp/tags": "200",
 	} {
 		for _, scheme := range []string{" http://", " https://"} {
 			wantText(t, request, fetch(f.transport(false), strings.Replace(request, " ", scheme, 1)), want)
@@ -187,6 +190,28 @@ func TestMethodAndPathRules(t *testing.T) {
 	_, _ = io.WriteString(conn, "raw\n")
 	if got, err := io.ReadAll(conn); len(got) > 0 || err == nil {
 		t.Errorf("raw TCP under an HTTP rule: got %q, %v", got, err)
+	}
+}
+
+func TestTheLogHasTheRulesForWhatWasUsed(t *testing.T) {
+	f := start(t, Policy{Allow: rulesOf(t, "GET|HEAD *.example.com/pub", "POST a.example.com/unused", "c.test")}, sayHost)
+	for _, request := range []string{"GET https://a.example.com/pub/x", "GET https://a.example.com/pub/y", "GET http://c.test/"} {
+		wantText(t, request, fetch(f.transport(false), request), "200")
+	}
+	f.logMu.Lock()
+	defer f.logMu.Unlock()
+	var log Log
+	for _, d := range f.log {
+		log.Add(d)
+	}
+	var flags []string
+	for _, d := range log.Decisions {
+		if d.Rule != "" {
+			flags = append(flags, d.Flag())
+		}
+	}
+	if got, want := strings.Join(flags, " "), "--allow 'GET|HEAD a.example.com:443/pub' --allow c.test:80"; got != want {
+		t.Errorf("the flags are %q, not %q", got, want)
 	}
 }
 

@@ -3,18 +3,22 @@ package gateway
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"io"
 	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/wire"
+	"github.com/airlock-run/airlock/internal/netrule"
 )
 
 // halfCloseGrace is how long a request goes on after its client has stopped sending,
@@ -152,6 +156,7 @@ func (x *exchange) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// check decides on a request. It logs the rules that allow it, and leaves a refusal to the caller.
 func (x *exchange) check(rules *rules, r *http.Request) *refusal {
 	if r.Method == http.MethodConnect || r.URL.Opaque != "" {
 		return deny("", "it would use the host as a proxy")
@@ -165,10 +170,22 @@ func (x *exchange) check(rules *rules, r *http.Request) *refusal {
 	for _, override := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
 		methods = append(methods, r.Header.Values(override)...)
 	}
+	var used []netrule.Rule
 	for _, method := range methods {
-		if refused := x.grant.permitRequest(joinTarget(x.host, x.port), method, r.URL.Path); refused != nil {
+		rule, refused := x.grant.permitRequest(joinTarget(x.host, x.port), method, r.URL)
+		if refused != nil {
 			return refused
 		}
+		if rule != nil && !slices.Contains(used, *rule) {
+			used = append(used, *rule)
+		}
+	}
+	// By rule and not by path, of which a log would soon be full.
+	for _, rule := range used {
+		x.gate.record(api.EgressDecision{
+			Verdict: api.Allowed, Host: x.host, Port: x.port,
+			Reason: fmt.Sprintf("the rule %q allows the request", rule), Rule: rule.At(x.host, x.port).String(),
+		})
 	}
 	return nil
 }

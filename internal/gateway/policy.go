@@ -166,27 +166,31 @@ func (r *rules) namesPrivate(addr netip.Addr, port uint16) bool {
 	})
 }
 
-// permitRequest applies the grant's method and path rules. path has its escapes decoded.
-func (g grant) permitRequest(target, method, path string) *refusal {
+// permitRequest applies the grant's method and path rules. It returns the one that allows the request, if that needs one.
+func (g grant) permitRequest(target, method string, u *url.URL) (*netrule.Rule, *refusal) {
 	if !g.restricted() {
-		return nil
+		return nil, nil
 	}
-	path, plain := netrule.NormalizePath(path)
+	path, plain := netrule.NormalizePath(u.Path)
 	if !plain {
-		return deny("", "servers differ on what its path means")
+		return nil, deny("", "servers differ on what its path means")
 	}
+	splitFirst := netrule.NormalizeSegments(u)
 	for _, rule := range g.deny {
-		if rule.DeniesRequest(method, path) {
-			return deny("", "the rule %q denies it", rule)
+		if rule.DeniesRequest(method, path) || rule.DeniesRequest(method, splitFirst) {
+			return nil, deny("", "the rule %q denies it", rule)
 		}
 	}
-	if len(g.allow) > 0 && !slices.ContainsFunc(g.allow, func(rule netrule.Rule) bool { return rule.AllowsRequest(method, path) }) {
-		if rule, err := netrule.Parse(method + " " + target + (&url.URL{Path: path}).EscapedPath()); err == nil {
-			target = rule.String()
-		}
-		return deny(target, "no rule allows this method and path")
+	if len(g.allow) == 0 {
+		return nil, nil
 	}
-	return nil
+	if i := slices.IndexFunc(g.allow, func(rule netrule.Rule) bool { return rule.AllowsRequest(method, path) }); i >= 0 {
+		return &g.allow[i], nil
+	}
+	if rule, err := netrule.Parse(method + " " + target + (&url.URL{Path: path}).EscapedPath()); err == nil {
+		target = rule.String()
+	}
+	return nil, deny(target, "no rule allows this method and path")
 }
 
 // agrees checks the name that a Host header or a TLS hello gives against the host that was allowed.

@@ -1,6 +1,7 @@
 package netrule
 
 import (
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -25,6 +26,15 @@ func NormalizePath(path string) (string, bool) {
 		}
 	}
 	return "/" + strings.Join(kept, "/"), true
+}
+
+// NormalizeSegments is NormalizePath for a server that splits a path before it decodes it, and so
+// takes group%2Fproject for one segment. In a rule, only * matches such a segment.
+func NormalizeSegments(u *url.URL) string {
+	const notASlash = "\u2215"
+	decoded, _ := url.PathUnescape(strings.ReplaceAll(strings.ReplaceAll(u.EscapedPath(), "%2F", notASlash), "%2f", notASlash))
+	path, _ := NormalizePath(decoded)
+	return path
 }
 
 func segments(path string) []string {

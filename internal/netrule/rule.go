@@ -196,6 +196,13 @@ func (r Rule) Host() (string, bool) {
 // Ports returns the first and the last port of the rule.
 func (r Rule) Ports() (low, high uint16) { return r.low, r.high }
 
+// At returns the rule's methods and path for one canonical host and port.
+func (r Rule) At(host string, port uint16) Rule {
+	narrow := Rule{low: port, high: port, methods: r.methods, path: r.path}
+	_ = narrow.setHost(host) // or else it matches nothing
+	return narrow
+}
+
 // AnyPort reports whether the rule takes in every port.
 func (r Rule) AnyPort() bool { return r.low == 1 && r.high == math.MaxUint16 }
 
