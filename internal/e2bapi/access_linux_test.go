@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"uuid"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/e2e"
@@ -187,6 +188,11 @@ func TestWhatOnlyPythonNeeds(t *testing.T) {
 		c.expect(pattern, key, "", http.StatusOK, fields(identity+"startedAt endAt cpuCount memoryMB diskSizeMB state")...)
 	}
 	c.expect("GET"+one+"/metrics", key, "", http.StatusOK, fields("timestamp timestampUnix cpuCount cpuUsedPct memUsed memTotal memCache diskUsed diskTotal")...)
+	for _, pattern := range []string{"GET /v2/templates", "GET /v2/templates/base"} {
+		c.expect(pattern, key, "", http.StatusOK, fields("aliases createdBy lastSpawnedAt")...)
+	}
+	var builds []struct{ BuildID uuid.UUID }
+	testenv.Check(t, json.Unmarshal([]byte(c.expect("GET /templates/base/builds", key, "", http.StatusOK, "buildID")), &builds))
 	c.expect("POST /execute", box.headers("49999", ""), `{"language":"bash","code":"echo é"}`, http.StatusOK, `"timestamp":`, `\u00e9`)
 
 	watch := c.expect("POST /filesystem.Filesystem/CreateWatcher", box.unary(), `{"path":"~"}`, http.StatusOK, "watcherId")

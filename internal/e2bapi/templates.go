@@ -2,10 +2,12 @@ package e2bapi
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
+	"uuid"
 
 	"github.com/airlock-run/airlock/internal/config"
 	"github.com/airlock-run/airlock/internal/fault"
@@ -62,7 +64,7 @@ func findTemplate(c *call) error {
 // build is the one build that each template is said to have.
 type build struct {
 	size
-	BuildID     string    `json:"buildID"`
+	BuildID     uuid.UUID `json:"buildID"`
 	Status      string    `json:"status"`
 	Tags        []string  `json:"tags"`
 	DiskSizeMB  int64     `json:"diskSizeMB"`
@@ -82,6 +84,11 @@ type templateInfo struct {
 	BuildStatus  string   `json:"buildStatus"`
 	BuildCount   int      `json:"buildCount"`
 	SpawnCount   int      `json:"spawnCount"` // is not counted
+
+	// The Python SDKs fail without these, which stay empty.
+	Aliases       [0]string  `json:"aliases"`
+	CreatedBy     *none      `json:"createdBy"`
+	LastSpawnedAt *time.Time `json:"lastSpawnedAt"`
 }
 
 func (c *call) describeTemplate(name string) (templateInfo, error) {
@@ -90,9 +97,10 @@ func (c *call) describeTemplate(name string) (templateInfo, error) {
 		return templateInfo{}, err
 	}
 	profile, err := c.Config.Profile(t.profile)
+	digest := sha256.Sum256([]byte(t.name))
 	only := build{
 		size: sizeOf(profile.Limits), DiskSizeMB: int64(profile.Limits.Disk >> 20),
-		BuildID: t.name, Status: "ready", Tags: []string{"default"}, EnvdVersion: daemonVersion, CreatedAt: t.created.UTC(), UpdatedAt: t.created.UTC(),
+		BuildID: uuid.UUID(digest[:]), Status: "ready", Tags: []string{"default"}, EnvdVersion: daemonVersion, CreatedAt: t.created.UTC(), UpdatedAt: t.created.UTC(),
 	}
 	return templateInfo{
 		build: only, DefaultBuild: only, TemplateID: t.name, Names: []string{t.name},
