@@ -29,6 +29,8 @@ test("every way of writing and reading", async (t) => {
   await assert.rejects(files.write("a", blob), e2b.InvalidArgumentError);
   await assert.rejects(files.write([{ path: "twice", data: "" }, { path: "./twice", data: "" }]), e2b.InvalidArgumentError);
   await assert.rejects(files.read("/proc/1/environ", { user: "root" }), /on \/proc/);
+  const online = "/sys/devices/system/cpu/online";
+  if (await files.exists(online)) await assert.rejects(files.read(online), /on \/sys/); // in a container there may be no /sys
 });
 
 test("the user writes anywhere, and owns what is made", async (t) => {

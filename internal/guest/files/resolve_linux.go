@@ -12,7 +12,10 @@ import (
 
 const maxLinks = 40 // as the kernel allows
 
-var errProcfs = fault.New(fault.Denied, "it is on /proc").Fix("read /proc by running a command")
+var (
+	errProcfs = fault.New(fault.Denied, "it is on /proc").Fix("read /proc by running a command")
+	errSysfs  = fault.New(fault.Denied, "it is on /sys").Fix("read /sys by running a command")
+)
 
 // place is a name in an open directory. The name may not exist.
 type place struct {
@@ -76,7 +79,7 @@ func split(path string) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
 }
 
-// open follows no link, waits for no FIFO and refuses procfs.
+// open follows no link, waits for no FIFO and refuses procfs, and the files of sysfs, whose sizes are untrue.
 func (p place) open(flags int) (int, error) {
 	fd, err := unix.Openat(p.dir, p.name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0o600)
 	if err != nil {
@@ -85,6 +88,8 @@ func (p place) open(flags int) (int, error) {
 	var filesystem unix.Statfs_t
 	if err = unix.Fstatfs(fd, &filesystem); err == nil && filesystem.Type == unix.PROC_SUPER_MAGIC {
 		err = errProcfs
+	} else if filesystem.Type == unix.SYSFS_MAGIC && flags&(unix.O_PATH|unix.O_DIRECTORY) == 0 {
+		err = errSysfs
 	}
 	if err != nil {
 		_ = unix.Close(fd)
