@@ -108,6 +108,7 @@ func TestLanguages(t *testing.T) {
 			{"s = '" + long + "'; print(s); s", "[stdout]" + long + "\n[result]'" + long + "'"},
 			{"os._exit(9)", "[error]ContextLost: …exit code 9…restarted, state lost\n"},
 			{"'x' in dir()", "[restarted]…restarted, state lost…[result]False"},
+			{"for name in 'token', 'traceback', 'mine': open(name + '.py', 'w').close()\nimport mine; 1/0", "[error]ZeroDivisionError…"},
 		},
 		api.JavaScript: {
 			{"const x = 20", ""},
@@ -118,6 +119,8 @@ func TestLanguages(t *testing.T) {
 			{"let (", "[error]SyntaxError…"},
 			{"Promise.reject(7)", "[error]Error: 7…"},
 			{"export const e = 3; e", "[result]3"},
+			{"import os from 'os'; import fs from 'fs'\r\nconst text = `\nimport a from 'b'\nexport const c = 1`; export { text }; console.log(text)", "[stdout]\nimport a from 'b'\nexport const c = 1\n"},
+			{"const fs = require('fs'); console.log('once'); eval('export let a')", "[stdout]once\n[error]SyntaxError…"},
 			{"10n ** 20n", "[result]100000000000000000000n"},
 			{"const s = '" + long + "'; console.log(s); s", "[stdout]" + long + "\n[result]'" + long + "'"},
 		},
@@ -153,6 +156,7 @@ func TestTimeoutKeepsStateOrSaysThatItIsLost(t *testing.T) {
 		{api.Python, "x = 1", "import subprocess; subprocess.run(['sleep', '600'])", "print(x)", kept},
 		{api.JavaScript, "var x = 1", "for (;;);", "console.log(x)", kept},
 		{api.JavaScript, "var x = 1", "await new Promise(() => {})", "console.log(x)", kept},
+		{api.JavaScript, "var x = 1", "new Promise(() => {})", "console.log(x)", kept},
 		{api.Bash, "x=1", "while :; do :; done", "echo $x", kept},
 		{api.Bash, "x=1", "f() { while :; do sleep 600; done; }; while :; do f; done; x=2", "echo $x", kept},
 		{api.Python, "x = 1", "import signal; signal.signal(2, signal.SIG_IGN)\nwhile True: signal.pause()", "print(globals().get('x'))", lost},
@@ -235,7 +239,7 @@ func TestRichResults(t *testing.T) {
 		testenv.Missing(t, "Debian's python3-matplotlib and python3-pandas")
 	}
 	f := start(t, "")
-	for _, code := range []string{"import matplotlib.pyplot as plt\nplt.plot([1, 2]); plt.show()", "plt.bar(['a'], [1]);", "f, _ = plt.subplots()\nf"} {
+	for _, code := range []string{"import matplotlib.pyplot as plt\nplt.plot([1, 2]); plt.show()", "plt.bar(['a'], [1]);", "plt.plot([1]); 1/0", "f, _ = plt.subplots()\nf"} {
 		text, results := f.transcript(api.CodeRequest{Code: code})
 		if len(results) != 1 {
 			t.Fatalf("%s: %s", code, text)
@@ -244,8 +248,9 @@ func TestRichResults(t *testing.T) {
 			t.Errorf("%s: %v", code, err)
 		}
 	}
-	text, results := f.transcript(api.CodeRequest{Code: "import pandas\npandas.DataFrame({'a': [1, None]})"})
-	if len(results) != 1 || !strings.Contains(results[0].Formats["text/html"], "<table") || results[0].Formats["application/vnd.airlock.columns+json"] != `{"a": [1.0, null]}` {
+	f.expect(api.CodeRequest{Code: "plt.plot([1]); import os, time; os.kill(os.getpid(), 2); time.sleep(600)"}, "[error]KeyboardInterrupt…")
+	text, results := f.transcript(api.CodeRequest{Code: "import pandas\npandas.DataFrame({'a': [1, None, 1.23456e-14]})"})
+	if len(results) != 1 || !strings.Contains(results[0].Formats["text/html"], "<table") || results[0].Formats["application/vnd.airlock.columns+json"] != `{"a": [1.0, null, 1.23456e-14]}` {
 		t.Errorf("a data frame gave %s %v", text, results)
 	}
 }

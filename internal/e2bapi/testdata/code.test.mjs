@@ -52,6 +52,13 @@ g.imshow([[1]]); g.axhline(0);`);
       { type: "unknown" },
     ],
   });
+
+  const bars = await sandbox.runCode(`
+f, (a, b, c) = plt.subplots(3)
+a.bar(["x", "y"], [1, 2]); a.bar(["y", "x"], [3, 4]); a.bar(["z"], [5])
+b.barh([2020, 2021], [1, 2])
+c.bar([-0.2, 0.8], [1, 2], 0.4); c.set_xticks([0, 1, 2], ["p", "q", "r"]);`);
+  assert.deepEqual(bars.results[0].chart.elements.map((chart) => chart.elements.map(({ label }) => label).join()), ["x,y,y,x,z", "2020,2021", "p,q"]);
 });
 
 test("code runs as root, and may be written for a notebook", async (t) => {

@@ -44,13 +44,21 @@ def series(axes: Any, artists: Any, points_of: str, fallback: str) -> list[objec
     return elements
 
 
+def bar_names(axis: Any, centres: list[float]) -> list[str]:
+    """Name each bar after the nearest tick, unless the ticks are a scale, as in a histogram."""
+    ticks = list(zip(axis.get_ticklocs(), axis.get_ticklabels()))
+    if type(axis.get_major_locator()).__name__ in ("StrCategoryLocator", "FixedLocator") and len(ticks) >= len(set(centres)):
+        return [min(ticks, key=lambda tick: round(abs(tick[0] - centre), 9))[1].get_text() for centre in centres]
+    return [f"{value:.12g}" if isinstance(value, float) else str(value) for value in values(axis, centres)]
+
+
 def bars(axes: Any, groups: list[Any]) -> list[object]:
     elements: list[object] = []
     for number, group in enumerate(groups):
-        axis = axes.yaxis if group.orientation == "horizontal" else axes.xaxis
-        names = [tick.get_text() for tick in axis.get_ticklabels()]
-        if len(names) != len(group):  # the ticks are a scale, as in a histogram
-            names = [f"{bar.get_y() if axis is axes.yaxis else bar.get_x():g}" for bar in group]
+        if group.orientation == "horizontal":
+            names = bar_names(axes.yaxis, [bar.get_y() + bar.get_height() / 2 for bar in group])
+        else:
+            names = bar_names(axes.xaxis, [bar.get_x() + bar.get_width() / 2 for bar in group])
         elements += [{"label": name, "value": float(value), "group": label(group, number, "Group")} for name, value in zip(names, group.datavalues)]
     return elements
 

@@ -58,9 +58,15 @@ def png(figure: object) -> bytes:
 
 def columns(frame: object) -> object:
     import json
+    import math
+
+    def cell(written: object, exact: object) -> object:
+        """Undo the rounding of to_json, which keeps few digits of a small number."""
+        return exact if isinstance(exact, float) and math.isfinite(exact) else written
 
     table = json.loads(frame.to_json(orient="split", date_format="iso", double_precision=15))  # type: ignore[attr-defined]
-    return {str(name): [row[i] for row in table["data"]] for i, name in enumerate(table["columns"])}
+    rows = [list(map(cell, *pair)) for pair in zip(table["data"], frame.itertuples(index=False, name=None))]  # type: ignore[attr-defined]
+    return {str(name): [row[i] for row in rows] for i, name in enumerate(table["columns"])}
 
 
 class Extras:
@@ -92,14 +98,18 @@ class Extras:
                 source = self.cells[name]
                 sys.modules["linecache"].cache[name] = (len(source), None, (source + "\n").splitlines(True), name)
 
-    def show_figures(self) -> None:
+    def take_figures(self) -> list[object]:
+        """Close the open figures, and return those that are not blank."""
         pyplot = sys.modules.get("matplotlib.pyplot")
-        if pyplot and dict.get(pyplot.rcParams, "backend") == BACKEND:
-            for number in pyplot.get_fignums():
-                figure = pyplot.figure(number)
-                pyplot.close(figure)
-                if figure.axes or figure.images or figure.texts:
-                    self.show(figure)
+        if not pyplot or dict.get(pyplot.rcParams, "backend") != BACKEND:
+            return []
+        figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
+        pyplot.close("all")
+        return [figure for figure in figures if figure.axes or figure.images or figure.texts]
+
+    def show_figures(self) -> None:
+        for figure in self.take_figures():
+            self.show(figure)
 
     def formats(self, value: object) -> dict[str, str]:
         formats = {"text/plain": repr(value)}

@@ -80,14 +80,20 @@ function fetchValue({ objectId, unserializableValue, value }) {
   return bridge.value;
 }
 
-/** Rewrites what only a module may have: imports become calls, and exports plain declarations. @param {string} code */
-function rewriteModule(code) {
-  code = code.replace(/^export\s+(?:default\s+)?(?=(?:async|class|const|function|let|var)\b)/gm, "");
-  const declaration = /^[ \t]*import\s+(?:([\w$]+)\s*,?\s*)??(?:\*\s*as\s+([\w$]+)\s*|(\{[^}]*\})\s*)?(?:from\s*)?(["'][^"'\n]+["'])/gm;
-  return code.replace(declaration, (_, main, all, named, from) => {
+/**
+ * Rewrites the declaration at which V8 found that code is a module: an import becomes a call, and an export a plain declaration.
+ * Going by V8's position leaves alone what only looks like one, in a string.
+ * @param {string} code @param {inspector.Runtime.ExceptionDetails} where
+ */
+function rewriteDeclaration(code, { lineNumber, columnNumber }) {
+  const start = code.split(/(?<=[\n\u2028\u2029]|\r(?!\n))/, lineNumber).join("").length + columnNumber;
+  const exported = /^export\s+(?:default\s+)?(?=(?:async|class|const|function|let|var)\b)|^export\s*\{[^}]*\}(?!\s*from\b)/;
+  const imported = /^import\s*(?:([\w$]+)\s*,?\s*)??(?:\*\s*as\s+([\w$]+)\s*|(\{[^}]*\})\s*)?(?:from\s*)?(["'][^"'\n]+["'])/;
+  const rest = code.slice(start).replace(imported, (_, main, all, named, from) => {
     const bindings = [main && `{ default: ${main} }`, all, named?.replace(/\s+as\s+/g, ": ")].filter(Boolean);
-    return `var ${(bindings.length ? bindings : ["{}"]).map((binding) => `${binding} = await import(${from})`).join(", ")};`;
+    return `const ${(bindings.length ? bindings : ["{}"]).map((binding) => `${binding} = await ${BRIDGE}.import(${from})`).join(", ")};`;
   });
+  return code.slice(0, start) + rest.replace(exported, "");
 }
 
 /** Code that the inspector runs has no module loader, so its import calls go through the kernel's. @param {string} code */
@@ -96,16 +102,22 @@ function bridgeImports(code) {
   return /import\s*\(/.test(code) ? code.replace(textOrCall, (text) => (text === "import" ? `${BRIDGE}.import` : text)) : code;
 }
 
-/** @param {string} code @returns {Promise<unknown>} */
+/** @param {string} code @returns {Promise<{ value?: unknown, rewritten?: string }>} the code's value, or code to try in its place */
 function evaluate(code) {
   return new Promise((resolve, reject) => {
     interrupt = () => reject(Object.assign(new Error("the code was interrupted"), { name: "Interrupted", stack: "" }));
-    const options = { expression: `${bridgeImports(code)}\n//# sourceURL=cell-${count}`, replMode: true, awaitPromise: true, objectGroup: "run" };
+    const options = { expression: `${code}\n//# sourceURL=cell-${count}`, replMode: true, awaitPromise: true, objectGroup: "run" };
     bridge.call = () =>
       session.post("Runtime.evaluate", options, (error, answer) => {
         if (error) return "code" in error && /terminated/.test(error.message) ? interrupt() : reject(error);
-        const reply = /** @type {inspector.Runtime.EvaluateReturnType} */ (answer);
-        (reply.exceptionDetails ? reject : resolve)(fetchValue(reply.result));
+        const { result, exceptionDetails } = /** @type {inspector.Runtime.EvaluateReturnType} */ (answer);
+        const outcome = fetchValue(result);
+        // Resolving with a promise itself would leave the interrupt nothing to reject.
+        if (!exceptionDetails) return Promise.resolve(outcome).then((value) => resolve({ value }), reject);
+        // An error with a stack trace came from code that has begun, and must not run twice.
+        const isModule = outcome instanceof SyntaxError && !exceptionDetails.stackTrace && /import statement|token 'export'/.test(outcome.message);
+        const rewritten = isModule ? rewriteDeclaration(code, exceptionDetails) : code;
+        return rewritten === code ? reject(outcome) : resolve({ rewritten });
       });
     callBridge.runInThisContext({ breakOnSigint: true });
   });
@@ -117,11 +129,9 @@ async function execute(code) {
     if (!modules.stripTypeScriptTypes) throw new Error(`TypeScript needs Node 22.13 or later, and this is ${process.version}`);
     code = modules.stripTypeScriptTypes(code);
   }
-  const value = await evaluate(code).catch((error) => {
-    if (error instanceof SyntaxError && /import statement|token 'export'/.test(error.message)) return evaluate(rewriteModule(code));
-    throw error;
-  });
-  if (value !== undefined) show(value, true);
+  let outcome = await evaluate(bridgeImports(code));
+  while (outcome.rewritten !== undefined) outcome = await evaluate(outcome.rewritten);
+  if (outcome.value !== undefined) show(outcome.value, true);
 }
 
 /** @returns {AsyncGenerator<string, never>} */

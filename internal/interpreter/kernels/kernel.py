@@ -58,6 +58,14 @@ def is_silenced(source: str, statement: _ast.stmt) -> bool:
     return line[statement.end_col_offset :].lstrip().startswith(b";")
 
 
+def put_standard_library_first() -> None:
+    """Keep a file such as token.py in the working directory from breaking tracebacks. It still comes before packages."""
+    if "" in sys.path:
+        sys.path.remove("")
+        library = [i for i, path in enumerate(sys.path) if path.endswith("lib-dynload")]  # its last part
+        sys.path.insert(library[-1] + 1 if library else len(sys.path), "")
+
+
 class Kernel:
     def __init__(self) -> None:
         # The code gets an empty stdin, and may do as it likes with its other streams.
@@ -166,12 +174,15 @@ class Kernel:
         return self.evaluate(last) if last else None
 
     def execute(self, source: str) -> None:
-        value = self.run_cell(source)
-        if value is not None:
-            self.namespace["_"] = value
-            self.show(value, main=True)
-        if self.loaded:
-            self.loaded.show_figures()
+        try:
+            value = self.run_cell(source)
+            if value is not None:
+                self.namespace["_"] = value
+                self.show(value, main=True)
+        finally:  # the next run must not draw on this one's figures
+            for figure in self.loaded.take_figures() if self.loaded else ():
+                if not self.interrupted:
+                    self.show(figure)
 
     def run(self, source: str) -> None:
         self.cells[f"<cell {len(self.cells) + 1}>"] = source
@@ -210,4 +221,5 @@ class Kernel:
             self.mark = b""
 
 
+put_standard_library_first()
 Kernel().serve()
