@@ -53,7 +53,7 @@ type Pool struct {
 	MaxRunning int          `toml:"max_running" env:"AIRLOCK_MAX_RUNNING" doc:"Sandboxes that may run at once. Past it, the oldest idle one is parked, or the request queues."`
 	Idle       api.Duration `toml:"idle" env:"AIRLOCK_IDLE" doc:"A sandbox with no command and no client is parked after this long."`
 	Grace      api.Duration `toml:"grace" doc:"A sandbox stops itself after this long without a server."`
-	Settle     api.Duration `toml:"settle" doc:"How long a park may look for the workspace's changes. Past it, the next diff or removal looks instead."`
+	Settle     api.Duration `toml:"settle" doc:"How long a park, or the removal of a running session, may look for the workspace's changes, and wait for a diff or checkpoint before interrupting it."`
 	Spare      bool         `toml:"spare" doc:"Keep a native sandbox half started for two seconds after each start, for the next."`
 }
 

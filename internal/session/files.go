@@ -107,6 +107,12 @@ func (s *Session) restore(ctx context.Context, b *box, to workspace.Snapshot) er
 
 // capture stores all the session's files or, with against, what a diff needs of them.
 func (s *Session) capture(ctx context.Context, b *box, against *workspace.Baseline) (got workspace.Captured, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	s.update(func() {
+		s.giveWay = cancel
+		s.interruptCaptureIfOverdue()
+	})
 	_, rec := s.view()
 	err = s.transfer(ctx, func(ctx context.Context, v *workspace.Volume) error {
 		got, err = v.Capture(ctx, b.Guest, workspace.CaptureOptions{Against: against, MaxBytes: int64(rec.Plan.Limits.Disk)})

@@ -13,7 +13,7 @@ import (
 
 // Park ends the session's processes and keeps its files. The next use wakes it.
 func (s *Session) Park(ctx context.Context) error {
-	return s.locked(ctx, func(ctx context.Context) error {
+	return s.urgently(ctx, func(ctx context.Context) error {
 		if state, _ := s.view(); !awake(state) && state != api.StateFrozen {
 			return nil
 		}
@@ -32,8 +32,8 @@ func (s *Session) park(ctx context.Context, b *box, reason sandbox.Reason) error
 	return s.releaseSandbox(ctx, reason)
 }
 
-// briefly bounds a look at the files that no caller asked for, since others may be waiting for the
-// sandbox's place. What it leaves unknown, the next diff, removal or expiry finds out.
+// briefly bounds a look at the files that is only a step towards ending the sandbox, whose
+// place others may be waiting for. What it leaves unknown, a later look with a new guest finds out.
 func (s *Session) briefly(ctx context.Context) (context.Context, context.CancelFunc) {
 	limit := s.m.config.Pool.Settle
 	return context.WithTimeoutCause(ctx, limit.Std(), fault.New(fault.Unavailable, "it took longer than pool.settle, %s", limit))

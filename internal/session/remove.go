@@ -47,7 +47,7 @@ func (s *Session) Remove(ctx context.Context, force bool) error {
 		return s.locked(ctx, func(ctx context.Context) error { return s.destroy(context.WithoutCancel(ctx)) })
 	}
 	s.interruptCreation(s.errRemoved())
-	return s.locked(ctx, func(ctx context.Context) error {
+	return s.urgently(ctx, func(ctx context.Context) error {
 		if err := s.checkNothingUnapplied(ctx); err != nil {
 			return err
 		}
@@ -77,9 +77,18 @@ func (s *Session) checkNothingUnapplied(ctx context.Context) error {
 	if rec.Removing {
 		return nil
 	}
+	if awake(state) { // its guest may have stalled, unlike the new one that a parked session gets
+		var cancel context.CancelFunc
+		ctx, cancel = s.briefly(ctx)
+		defer cancel()
+	}
 	if state != api.StateLost {
 		if err := s.refresh(ctx); err != nil {
-			return fault.New(fault.KindOf(err), "look for unapplied changes in session %s: %w", s.id, err).Fix("use --force to remove it regardless")
+			hint := "use --force to remove it regardless"
+			if ctx.Err() != nil {
+				hint = "run `airlock park " + s.id + "` and try again, or " + hint
+			}
+			return fault.New(fault.KindOf(err), "look for unapplied changes in session %s: %w", s.id, err).Fix("%s", hint)
 		}
 	}
 	if _, rec = s.view(); rec.Files.Changed {

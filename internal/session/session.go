@@ -37,6 +37,8 @@ type Session struct {
 	removed   bool
 	interrupt context.CancelCauseFunc // of whoever has the turn
 	ousting   int                     // forced removals that wait for the turn
+	giveWay   context.CancelCauseFunc // of the latest capture; see urgently
+	overdue   int                     // urgent changes that have waited too long for the turn
 	report    func(api.Progress)      // set while the session is being created
 	network   network
 
@@ -142,6 +144,34 @@ func (s *Session) locked(ctx context.Context, change func(context.Context) error
 	}
 	defer unlock()
 	return change(ctx)
+}
+
+// urgently is locked for a change that ends the sandbox. Once it has waited for pool.settle, the captures
+// ahead of it are interrupted: a stalled guest would keep each for transferLimit, and they only read.
+func (s *Session) urgently(ctx context.Context, change func(context.Context) error) error {
+	count := func(by int) {
+		s.update(func() {
+			s.overdue += by
+			s.interruptCaptureIfOverdue()
+		})
+	}
+	timer := time.AfterFunc(s.m.config.Pool.Settle.Std(), func() { count(+1) })
+	ctx, unlock, err := s.lock(ctx)
+	if !timer.Stop() {
+		count(-1)
+	}
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return change(ctx)
+}
+
+// interruptCaptureIfOverdue needs s.mu held. It spares a creation, which would be lost.
+func (s *Session) interruptCaptureIfOverdue() {
+	if s.overdue > 0 && s.giveWay != nil && !creating(s.state) {
+		s.giveWay(fault.New(fault.Unavailable, "a park or a removal of session %s had waited for pool.settle, %s", s.id, s.m.config.Pool.Settle).Fix("try again"))
+	}
 }
 
 // inBackground runs a change that no caller waits for, during the session's turn.

@@ -71,7 +71,7 @@ func (s *Session) Resume(ctx context.Context, length time.Duration, fresh bool) 
 
 // Pause freezes or parks the session, and stops its term until Resume.
 func (s *Session) Pause(ctx context.Context, how Ending) error {
-	return s.locked(ctx, func(ctx context.Context) error { return s.pause(ctx, how) })
+	return s.urgently(ctx, func(ctx context.Context) error { return s.pause(ctx, how) })
 }
 
 func (s *Session) pause(ctx context.Context, how Ending) (err error) {

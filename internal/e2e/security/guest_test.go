@@ -174,12 +174,27 @@ func TestAStalledGuestHoldsUpOnlyItsOwnCallers(t *testing.T) {
 
 func TestAStalledGuestCannotHoldUpAPark(t *testing.T) {
 	t.Parallel()
-	h := e2e.New(t)
-	h.Configure("[pool]\nsettle = '200ms'")
-	newImpostor(t, h).stall("tree.capture", accepted)
-	h.OK("park", "s")
-	h.Fails(api.ExitAirlock, []string{"rm", "s"}, "not applied")
-	wantWorkKept(t, h)
+	for name, end := range map[string]func(*e2e.Home){
+		"park": func(h *e2e.Home) { h.OK("park", "s") },
+		"rm":   func(h *e2e.Home) { h.Fails(api.ExitAirlock, []string{"rm", "s"}, "pool.settle", "airlock park") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := e2e.New(t)
+			h.Configure("[pool]\nsettle = '200ms'")
+			g := newImpostor(t, h)
+			g.stall("tree.capture", accepted)
+			diff := h.Start("diff", "s")
+			<-g.asked
+			end(h)
+			if got := diff.Wait(); got.Code != api.ExitAirlock || !strings.Contains(got.Stderr, "a park or a removal") {
+				t.Errorf("the diff that was in the way: %s", got)
+			}
+			h.OK("park", "s")
+			h.Fails(api.ExitAirlock, []string{"rm", "s"}, "not applied")
+			wantWorkKept(t, h)
+		})
+	}
 }
 
 func TestAGuestThatCannotGreetIsReplaced(t *testing.T) {
