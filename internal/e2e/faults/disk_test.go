@@ -141,7 +141,11 @@ func TestRemovingASessionFreesAFullDisk(t *testing.T) {
 			}
 			fill(t, disk, 0)
 			h.OK("rm", "--force", "hog")
-			testenv.Eventually(t, "room to work", func() bool { return h.Run("run", "--empty", "--", "true").Code == 0 })
+			testenv.Eventually(t, "the session's files to be deleted", func() bool {
+				var space syscall.Statfs_t
+				return syscall.Statfs(disk, &space) == nil && space.Bfree > space.Blocks/8
+			})
+			h.OK("run", "--empty", "--", "true")
 			wantWork(t, h, "other")
 		})
 	}
