@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/plan"
 	"github.com/airlock-run/airlock/internal/store"
 )
 
@@ -70,6 +71,6 @@ func (a *Audit) Flush() {
 // Read returns the entries that match, newest first.
 func (a *Audit) Read(ctx context.Context, query api.AuditQuery) ([]api.AuditEntry, error) {
 	a.Flush()
-	query.User = UserName(query.User)
+	query.User = plan.UserName(query.User)
 	return a.store.Audit(ctx, query)
 }

@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"regexp"
-	"strings"
 	"sync"
 	"time"
 
@@ -72,12 +71,9 @@ func (t *Tokens) add(row store.Token) {
 	t.byHash[[sha256.Size]byte(row.Hash)] = added
 }
 
-// UserName returns the form in which a user's name is kept. Case does not tell users apart.
-func UserName(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
-
 // Issue makes a token.
 func (t *Tokens) Issue(ctx context.Context, request api.TokenRequest) (api.IssuedToken, error) {
-	token := api.Token{ID: store.NewID(), User: UserName(request.User), Admin: request.Admin, CreatedAt: time.Now()}
+	token := api.Token{ID: store.NewID(), User: plan.UserName(request.User), Admin: request.Admin, CreatedAt: time.Now()}
 	if !userName().MatchString(token.User) {
 		return api.IssuedToken{}, fault.New(fault.Invalid, "%q cannot name a user", request.User).
 			Fix("use up to 128 letters, digits and . _ + @ -, starting with a letter or a digit")
@@ -153,7 +149,7 @@ func (t *Tokens) Revoke(ctx context.Context, id string) ([]api.Token, error) {
 // RevokeUser is Revoke for all of a user's tokens.
 func (t *Tokens) RevokeUser(ctx context.Context, user string) ([]api.Token, error) {
 	missing := fault.New(fault.NotFound, "the user %q has no token", user).Fix("see `airlock token list`")
-	return t.revoke(ctx, func(token api.Token) bool { return token.User == UserName(user) }, missing)
+	return t.revoke(ctx, func(token api.Token) bool { return token.User == plan.UserName(user) }, missing)
 }
 
 // revoke returns the tokens that match and were not revoked before.

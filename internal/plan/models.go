@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"math"
 	"net/url"
 	"slices"
 	"strings"
@@ -121,8 +122,9 @@ func checkRoute(protocol api.ModelProtocol, upstream string) error {
 
 func checkPrices(prices map[string]api.ModelPrice) error {
 	for name, price := range prices {
-		if !(min(price.Input, price.Output, price.CacheRead, price.CacheWrite) >= 0) {
-			return invalid("the price of %q is below zero", name).Fix("give dollars for a million tokens")
+		amounts := []float64{price.Input, price.Output, price.CacheRead, price.CacheWrite}
+		if !(slices.Min(amounts) >= 0) || math.IsInf(slices.Max(amounts), 1) {
+			return invalid("the price of %q is below zero or not finite", name).Fix("give dollars for a million tokens")
 		}
 	}
 	return nil

@@ -4,6 +4,7 @@ package plan
 
 import (
 	"net/netip"
+	"strings"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/netrule"
@@ -17,6 +18,9 @@ type Caller struct {
 	// private addresses, and no profile's ceiling binds it.
 	Operator bool
 }
+
+// UserName returns the form in which a user's name is kept. Case does not tell users apart.
+func UserName(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
 
 // Operator is the caller on the server's private socket.
 var Operator = Caller{User: "local", Admin: true, Operator: true}

@@ -31,7 +31,7 @@ func plannerFor(shared bool, text string) (*Planner, error) {
 	if err := config.DecodeTOML("config.toml", []byte(text), &settings); err != nil {
 		return nil, err
 	}
-	return New(&settings, []string{"docker", "native"})
+	return New(&settings, []string{"daytona", "docker", "e2b", "native"})
 }
 
 // planFor plans a request, written as JSON, on a team's server.
@@ -146,6 +146,8 @@ func TestBadSettingsStopStartUp(t *testing.T) {
 		`waive = ["isolation"]`:                       "not a control that can be waived",
 		"[pool]\nmax_running = 0":                     "pool.max_running must be above zero",
 		"[retention]\ndisk_cap = 50":                  "only 50 bytes",
+		"[quota.providers.E2B]\nhourly = 1":           `"E2B", which is unknown`,
+		"[prices.m]\ninput = inf":                     "not finite",
 		"[profiles.a]\nbudget = -1":                   "not a usable budget",
 		"[profiles.a.agent]\nmay_allow = ['a b c']":   `profile "a"`,
 		"[profiles.a.setup.secrets]\nT = 'hunter222'": "a secret's source",

@@ -47,6 +47,11 @@ func New(settings *config.Config, known []string) (*Planner, error) {
 	if err := checkPrices(settings.Prices); err != nil {
 		return nil, err
 	}
+	for name := range settings.Quota.Providers {
+		if !slices.Contains(known, name) {
+			return nil, invalid("quota.providers names %q, which is unknown", name).Fix("choose from %s", strings.Join(known, ", "))
+		}
+	}
 	for _, name := range settings.ProfileNames() {
 		if err := p.checkProfile(name); err != nil {
 			return nil, invalid("profile %q: %s", name, fault.Describe(err)).

@@ -22,6 +22,9 @@ func checkSettings(q *config.Quota) error {
 		}
 		amounts = append(amounts, float64(min(p.Turns, p.ProfileTurns, p.Sandboxes)), p.Spend)
 	}
+	if len(plansByUser(q)) < len(q.Users) {
+		return fault.New(fault.Invalid, "quota.users names a user twice, since case does not tell users apart").Fix("keep one spelling")
+	}
 	for name, price := range q.Providers {
 		if price.Credit > 0 && price.Hourly == 0 {
 			return fault.New(fault.Invalid, "the provider %s has credit but no price, so its credit would never run down", name).
@@ -38,9 +41,17 @@ func checkSettings(q *config.Quota) error {
 	return nil
 }
 
+func plansByUser(q *config.Quota) map[string]string {
+	plans := map[string]string{}
+	for user, name := range q.Users {
+		plans[plan.UserName(user)] = name
+	}
+	return plans
+}
+
 // planOf returns nil for a user whom no caps bind.
 func (m *Meter) planOf(user string) *api.Plan {
-	name, listed := m.settings.Users[user]
+	name, listed := m.plans[user]
 	if !listed {
 		if user == plan.Operator.User {
 			return nil

@@ -39,7 +39,8 @@ type Options struct {
 type Meter struct {
 	Options
 	settings  *config.Quota
-	unmetered time.Duration // between the previous server's last flush and this one's start
+	plans     map[string]string // by user
+	unmetered time.Duration     // between the previous server's last flush and this one's start
 	opened    time.Time
 	spending  chan struct{} // asks for a flush
 	alerting  chan struct{} // asks for deliveries
@@ -73,7 +74,7 @@ func dayOf(moment time.Time) string { return moment.UTC().Format(time.DateOnly) 
 // Open checks the settings and loads today's totals. Call Run, and Flush last of all.
 func Open(ctx context.Context, o Options) (*Meter, error) {
 	m := &Meter{
-		Options: o, settings: &o.Config.Quota, opened: o.Now(),
+		Options: o, settings: &o.Config.Quota, plans: plansByUser(&o.Config.Quota), opened: o.Now(),
 		spending: make(chan struct{}, 1), alerting: make(chan struct{}, 1), raised: map[string]bool{},
 		pending: map[item]api.UsageItem{}, days: map[userDay]*dayTotal{}, used: map[string]float64{},
 		running: map[string]map[*Sandbox]struct{}{}, alerts: map[api.AlertKind]int{api.AlertSpend: 0, api.AlertCredit: 0},

@@ -88,7 +88,7 @@ func (f *fixture) report() api.UsageReport {
 }
 
 func TestTurnCaps(t *testing.T) {
-	f := newFixture(t, "[quota.users]\nother = 'pro'\nbarred = 'none'\n[quota.plans.none]\nturns = 0")
+	f := newFixture(t, "[quota.users]\nother = 'pro'\nBarred = 'none'\n[quota.plans.none]\nturns = 0")
 	for _, c := range []struct {
 		user, profile string
 		want          int
@@ -99,6 +99,10 @@ func TestTurnCaps(t *testing.T) {
 		if got := f.turns(310, c.user, c.profile); got != c.want {
 			t.Errorf("%s had %d turns in %s, want %d", c.user, got, c.profile, c.want)
 		}
+	}
+	own, err := f.Report(t.Context(), plan.Caller{User: "member"}, api.UsageQuery{User: "Member", Days: 1})
+	if err != nil || len(own.Days) != 1 {
+		t.Errorf("a name in another case has the usage %+v, %v", own, err)
 	}
 	f.pass(time.Hour - time.Second)
 	before := f.turns(1, "member", "a")
@@ -216,11 +220,12 @@ func TestAlertsAreRaisedOnceAndDeliveredDespiteFailures(t *testing.T) {
 
 func TestBadSettingsAreRefused(t *testing.T) {
 	for toml, want := range map[string]string{
-		"[quota.users]\nada = 'gold'":           `no plan "gold"`,
-		"[quota.plans.free]\nspend = nan":       "not finite",
-		"[quota.plans.x]\nturns = -1":           "negative",
-		"[quota.providers.cloud]\ncredit = 10":  "no price",
-		"[quota.alerts]\nwebhook = 'host/path'": "not an http",
+		"[quota.users]\nada = 'gold'":              `no plan "gold"`,
+		"[quota.users]\nada = 'pro'\nAda = 'free'": "twice",
+		"[quota.plans.free]\nspend = nan":          "not finite",
+		"[quota.plans.x]\nturns = -1":              "negative",
+		"[quota.providers.cloud]\ncredit = 10":     "no price",
+		"[quota.alerts]\nwebhook = 'host/path'":    "not an http",
 	} {
 		if err := checkSettings(&settingsOf(t, toml).Quota); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v", toml, err)

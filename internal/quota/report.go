@@ -13,6 +13,7 @@ import (
 
 // Report returns usage up to this moment.
 func (m *Meter) Report(ctx context.Context, caller plan.Caller, query api.UsageQuery) (api.UsageReport, error) {
+	query.User = plan.UserName(query.User)
 	user := cmp.Or(query.User, caller.User)
 	if !caller.Admin && (query.All || user != caller.User) {
 		return api.UsageReport{}, fault.New(fault.Denied, "only an admin may see other users' usage").Fix("leave out --all and --user")
