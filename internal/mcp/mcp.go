@@ -1,6 +1,6 @@
 // Package mcp offers the tools over the Model Context Protocol. The server keeps nothing of a
-// connection but its running calls and, with its session, what its gate remembers: so a
-// connection outlives a restart. The stdio transport is a relay to it.
+// connection in memory but its running calls, so a connection outlives a restart. The stdio
+// transport is a relay to it.
 package mcp
 
 import (
@@ -31,6 +31,7 @@ const instructions = "These tools work in a Linux sandbox, on its own copy of th
 // Server answers MCP messages.
 type Server struct {
 	Config   *config.Config
+	Store    *store.Store
 	Sessions *session.Manager
 	Gateway  *gateway.Gateway
 	Quota    *quota.Meter
@@ -171,6 +172,11 @@ var errNoConnection = fault.New(fault.Invalid, "the call has no %s header", api.
 
 func ownKey(peer Peer) string { return "mcp " + peer.Connection }
 
+// served holds the id of each open connection's own session, so that one which is gone is not replaced by an empty one.
+const served store.Reusable[string] = "mcp connection"
+
+func servedName(peer Peer) string { return peer.Caller.User + " " + peer.Connection }
+
 func (s *Server) sessionOf(ctx context.Context, peer Peer) (*session.Session, error) {
 	if peer.Session != "" {
 		return s.Sessions.Get(peer.Caller, peer.Session)
@@ -180,10 +186,19 @@ func (s *Server) sessionOf(ctx context.Context, peer Peer) (*session.Session, er
 			return own, nil
 		}
 	}
+	if had, err := served.Has(ctx, s.Store, servedName(peer)); err != nil {
+		return nil, err
+	} else if had && s.Sessions.ByKey(peer.Caller.User, ownKey(peer)) == nil {
+		return nil, fault.New(fault.NotFound, "this connection's session has expired or was removed, with its files").Fix("have the user connect anew, for an empty one")
+	}
 	// Setup may outlast a call. It goes on, and the next call joins it through the key.
 	return Begin(func() (*session.Session, error) {
-		request := api.CreateRequest{Profile: peer.Profile, Labels: map[string]string{"via": "mcp"}}
-		return s.Sessions.Create(context.WithoutCancel(ctx), peer.Caller, request, session.CreateOptions{IdempotencyKey: ownKey(peer)})
+		ctx, request := context.WithoutCancel(ctx), api.CreateRequest{Profile: peer.Profile, Labels: map[string]string{"via": "mcp"}}
+		own, err := s.Sessions.Create(ctx, peer.Caller, request, session.CreateOptions{IdempotencyKey: ownKey(peer)})
+		if err != nil {
+			return nil, err
+		}
+		return own, s.Store.Write(ctx, func(tx *store.Tx) error { return served.Put(tx, servedName(peer), own.ID()) })
 	}).Await(ctx)
 }
 
@@ -192,13 +207,10 @@ func (s *Server) Close(ctx context.Context, peer Peer) error {
 	if peer.Connection == "" {
 		return errNoConnection
 	}
-	own := s.Sessions.ByKey(peer.Caller.User, ownKey(peer))
-	if own == nil {
-		return nil
+	if own := s.Sessions.ByKey(peer.Caller.User, ownKey(peer)); own != nil {
+		if _, err := own.End(ctx); err != nil && !fault.Is(err, fault.NotFound) {
+			return err
+		}
 	}
-	_, err := own.End(ctx)
-	if fault.Is(err, fault.NotFound) {
-		return nil
-	}
-	return err
+	return s.Store.Write(ctx, func(tx *store.Tx) error { return served.Delete(tx, servedName(peer)) })
 }

@@ -30,7 +30,7 @@ func (in *MCPPeer) peer(c *call) mcp.Peer {
 
 func (s *Server) mcpRoutes() {
 	tools := sync.OnceValue(func() *mcp.Server {
-		return &mcp.Server{Config: s.service.Config, Sessions: s.service.Sessions, Gateway: s.service.Gateway, Quota: s.service.Quota}
+		return &mcp.Server{Config: s.service.Config, Store: s.service.Store, Sessions: s.service.Sessions, Gateway: s.service.Gateway, Quota: s.service.Quota}
 	})
 	s.handle(route{id: "mcp", pattern: "POST /mcp", summary: "Send a message of the Model Context Protocol", gives: []media{{name: jsonType}}},
 		func(c *call, in *mcpInput) error {

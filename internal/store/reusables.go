@@ -27,3 +27,9 @@ func (kind Reusable[T]) Delete(tx *Tx, name string) error {
 func (kind Reusable[T]) All(ctx context.Context, s *Store) ([]T, error) {
 	return s.query(ctx, scanJSON[T], `SELECT record FROM reusables WHERE kind = ?`, string(kind))
 }
+
+// Has reports whether there is a record of a name.
+func (kind Reusable[T]) Has(ctx context.Context, s *Store, name string) (bool, error) {
+	found, err := s.query(ctx, scanJSON[T], `SELECT record FROM reusables WHERE kind = ? AND name = ?`, string(kind), name)
+	return len(found) > 0, err
+}

@@ -73,6 +73,22 @@ func TestAConnectionOutlivesTheServerWithItsTaint(t *testing.T) {
 	}
 }
 
+func TestAConnectionWhoseSessionIsGoneGetsNoEmptyOne(t *testing.T) {
+	r := newRig(t, "")
+	call := func(connection, name, arguments string) string {
+		return string(testenv.Must(r.Client().MCP(t.Context(), &client.MCPPeer{Connection: connection}, []byte(toolCall(name, arguments)))))
+	}
+	call("c", "write_file", `{"path":"a","content":""}`)
+	r.OK("rm", "--force", r.OK("ls", "--quiet"))
+	r.KillServer()
+	if got := call("c", "list_files", `{}`); !strings.Contains(got, "has expired or was removed") || r.OK("ls", "--quiet") != "" {
+		t.Errorf("got %s", got)
+	}
+	if got := call("d", "list_files", `{}`); !strings.Contains(got, `"isError":false`) {
+		t.Errorf("a new connection got %s", got)
+	}
+}
+
 func TestMCPReportsFailedSetupAndKeepsUsersApart(t *testing.T) {
 	r := newRig(t, "")
 	server := r.Serve()
