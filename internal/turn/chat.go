@@ -84,6 +84,8 @@ func (r *run) newChat(ctx context.Context) (_ *chat, err error) {
 type retryable struct {
 	error
 	after time.Duration // as the endpoint asked; zero if it did not
+	final bool          // it asked not to be tried again
+	said  string        // for the operator alone, whose own addresses it may name
 }
 
 func (r retryable) Unwrap() error { return r.error }
@@ -112,7 +114,10 @@ func (c *chat) ask(ctx context.Context) error {
 			return c.accept(got, request, tool.Names(offer))
 		}
 		again, ok := errors.AsType[retryable](err)
-		if !ok || try == maxTries || again.after > longestWait {
+		if !ok || again.final || try == maxTries || again.after > longestWait {
+			if again.said != "" && ctx.Err() == nil {
+				c.w.Log.Warn("a turn's model failed", "turn", c.id, "error", err, "said", fmt.Sprintf("%.1000s", again.said))
+			}
 			return err
 		}
 		backoff := firstBackoff << (try - 1)
@@ -187,7 +192,10 @@ func statusError(response *http.Response) error {
 			Code    json.RawMessage `json:"code"`
 		} `json:"error"`
 	}
-	_ = json.NewDecoder(io.LimitReader(response.Body, maxErrorBody)).Decode(&body) // the status is enough
+	said, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody)) // the status is enough
+	_ = json.Unmarshal(said, &body)
+	var whole bytes.Buffer // endpoints differ in where they put the message
+	_ = json.Compact(&whole, said)
 	var again retryable
 	switch status := response.StatusCode; {
 	case string(body.Error.Code) == `"insufficient_quota"`:
@@ -199,13 +207,13 @@ func statusError(response *http.Response) error {
 	case status == http.StatusRequestTimeout || status == http.StatusConflict || status >= http.StatusInternalServerError:
 		again = unavailable(fmt.Sprint("answered ", status))
 	default:
-		return fault.New(api.TurnModelRefused, "the model refused the request (%d): %.500s", status, cmp.Or(body.Error.Message, http.StatusText(status))).
-			Fix("if the conversation is too long, start a fresh one; otherwise tell the operator")
+		refusal := fault.New(api.TurnModelRefused, "the model refused the request (%d): %.500s", status, cmp.Or(body.Error.Message, whole.String(), http.StatusText(status)))
+		if status == http.StatusNotFound {
+			return refusal.Fix("ask the operator to check turns.model and turns.upstream, which ends before /chat/completions")
+		}
+		return refusal.Fix("if the conversation is too long, start a fresh one; otherwise tell the operator")
 	}
-	if response.Header.Get("X-Should-Retry") == "false" {
-		return again.error
-	}
-	again.after = retryAfter(response.Header)
+	again.after, again.final, again.said = retryAfter(response.Header), response.Header.Get("X-Should-Retry") == "false", string(said)
 	return again
 }
 

@@ -18,6 +18,9 @@ const (
 	maxCalls = 128     // in one reply
 )
 
+// brokenOff are the finish reasons with which vLLM and DeepSeek end a reply that is not whole.
+var brokenOff = []string{"abort", "error", "insufficient_system_resource"}
+
 // reply is a model's whole answer to one request.
 type reply struct {
 	text   string
@@ -69,8 +72,10 @@ func readReply(stream io.Reader, onText func(string)) (got reply, _ error) {
 			continue
 		}
 		var next chunk
-		if json.Unmarshal(data, &next) != nil || next.Error != nil {
-			return reply{}, unavailable("failed in the middle of its reply")
+		if json.Unmarshal(data, &next) != nil || next.Error != nil || len(next.Choices) > 0 && slices.Contains(brokenOff, next.Choices[0].Finish) {
+			failure := unavailable("failed in the middle of its reply")
+			failure.said = string(data)
+			return reply{}, failure
 		}
 		if len(next.Choices) == 0 {
 			continue

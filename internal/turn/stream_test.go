@@ -2,11 +2,14 @@ package turn
 
 import (
 	"encoding/json"
+	"io"
+	"net/http"
 	"reflect"
 	"strings"
 	"testing"
 
 	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/fault"
 )
 
 func TestWhatAnEndpointWantsBackIsSentBack(t *testing.T) {
@@ -31,6 +34,24 @@ data: {"choices":[{"delta":{"tool_calls":[{"extra_content":null},{"id":"b"}]},"f
 	}
 }
 
+func TestARefusalGivesTheEndpointsReason(t *testing.T) {
+	for _, c := range []struct {
+		status     int
+		body, want string
+	}{
+		{400, `{"error":{"message":"too long"}}`, "(400): too long; if the conversation"},
+		{400, `{"object":"error","message":"over 4096"}`, "over 4096"},
+		{400, `[{"error":{"message":"over 4096"}}]`, "over 4096"},
+		{404, `{"error":"no such model"}`, "no such model"},
+		{404, `<html>`, "Not Found; ask the operator to check turns.model and turns.upstream"},
+	} {
+		err := statusError(&http.Response{StatusCode: c.status, Body: io.NopCloser(strings.NewReader(c.body))})
+		if got := fault.Describe(err); !strings.Contains(got, c.want) {
+			t.Errorf("%d %s: got %q", c.status, c.body, got)
+		}
+	}
+}
+
 func TestReadReply(t *testing.T) {
 	const stop = `data: {"choices":[{"delta":{},"finish_reason":"stop"}]}` + "\n\n"
 	calls := func(parts ...string) (stream string) {
@@ -52,6 +73,7 @@ func TestReadReply(t *testing.T) {
 		"one index for all": {want: two, stream: calls(
 			`{"id":"a","function":{"name":"f","arguments":"{}"}}`, `{"id":"b","function":{"name":"g","arguments":"["}}`, `{"function":{"arguments":"]"}}`)},
 		"an error midway":   {stream: `data: {"error":{"message":"overloaded"}}` + "\n\n" + stop, failed: "in the middle"},
+		"aborted":           {stream: `data: {"choices":[{"delta":{"content":"ha"},"finish_reason":"abort"}]}`, failed: "in the middle"},
 		"cut within a line": {stream: `data: {"choices":[{"del`, failed: "in the middle"},
 		"no finish":         {stream: "data: [DONE]\n\n", failed: "did not finish"},
 		"endless":           {stream: strings.Repeat(`data: {"choices":[{"delta":{"content":"`+strings.Repeat("x", 1<<20)+`"}}]}`+"\n", 5), failed: "over the limit"},

@@ -118,7 +118,7 @@ MODEL
 func TestModelErrors(t *testing.T) {
 	r := newRig(t, "")
 	soon := http.Header{"Retry-After-Ms": {"1"}}
-	limited, broken := llmtest.Reply{Status: 429, Header: soon}, llmtest.Reply{Status: 503, Header: soon}
+	limited, broken := llmtest.Reply{Status: 429, Header: soon}, llmtest.Reply{Status: 503, Header: soon, Text: "no healthy deployment for " + modelKey}
 	cut := command("echo from the cut reply")
 	cut.Text, cut.Cut = "half a thou", true
 
@@ -146,5 +146,8 @@ func TestModelErrors(t *testing.T) {
 		if tries := len(r.model.Requests(prompt)) - 1; tries != c.tries || strings.Contains(turn.Error.Message, modelKey[:12]) || r.usage().Sandboxes != 0 {
 			t.Errorf("%s: %d tries, %q, %d sandboxes left", prompt, tries, turn.Error.Message, r.usage().Sandboxes)
 		}
+	}
+	if log := string(testenv.Must(os.ReadFile(r.Dir + "/server.log"))); !strings.Contains(log, "no healthy deployment") || strings.Contains(log, modelKey) {
+		t.Errorf("the operator is told:\n%s", log)
 	}
 }
