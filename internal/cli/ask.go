@@ -189,10 +189,13 @@ func (v *conversation) decide(ctx context.Context, id string, call api.ToolCall)
 		fmt.Fprintf(v.stderr, "%s\nAllow this? [y/N] ", printableLines(describeCall(call, "\n")))
 		select {
 		case answer, answered := <-v.input():
-			answer = strings.TrimSpace(answer)
-			approval.Approve = strings.EqualFold(answer, "y") || strings.EqualFold(answer, "yes")
-			if !answered {
+			switch word := strings.ToLower(strings.TrimSpace(answer)); {
+			case !answered:
 				fmt.Fprintln(v.stderr, "no (there is no input; --yes approves every call)")
+			case word == "y" || word == "yes":
+				approval.Approve = true
+			case word != "" && word != "n" && word != "no": // it may have been meant as the next prompt
+				fmt.Fprintf(v.stderr, "no (%.60q was taken as the answer; --yes approves every call)\n", answer)
 			}
 		case <-ctx.Done():
 			return context.Cause(ctx)

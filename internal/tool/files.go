@@ -44,8 +44,16 @@ func (c *Call) withGuest(ctx context.Context, use func(*link.Guest) error) error
 	return use(lease.Guest)
 }
 
+// expandHome reads a leading ~ as a shell does, or a write would make a directory of that name in the user's project.
+func expandHome(name string) string {
+	if name == "~" || strings.HasPrefix(name, "~/") {
+		return api.HomeDir + name[1:]
+	}
+	return name
+}
+
 func openFile(ctx context.Context, guest *link.Guest, name string, limit api.Size) (*link.File, error) {
-	file, err := guest.ReadFile(ctx, name, 0, 0)
+	file, err := guest.ReadFile(ctx, expandHome(name), 0, 0)
 	if err == nil && file.Length > int64(limit) {
 		_ = file.Close()
 		return nil, fault.New(fault.TooLarge, "the file is over this tool's limit of %s", limit).Fix("use a command")
@@ -100,7 +108,7 @@ type writeFile struct {
 
 func (w *writeFile) run(ctx context.Context, c *Call, out io.Writer) error {
 	return c.withGuest(ctx, func(guest *link.Guest) error {
-		err := guest.WriteFile(ctx, w.Path, 0, strings.NewReader(w.Content))
+		err := guest.WriteFile(ctx, expandHome(w.Path), 0, strings.NewReader(w.Content))
 		if err == nil {
 			fmt.Fprintf(out, "[wrote %d bytes]", len(w.Content))
 		}
@@ -128,7 +136,7 @@ func (e *editFile) run(ctx context.Context, c *Call, out io.Writer) error {
 		}
 		edited, count, err := e.apply(string(content))
 		if err == nil {
-			err = guest.WriteFile(ctx, e.Path, 0, strings.NewReader(edited))
+			err = guest.WriteFile(ctx, expandHome(e.Path), 0, strings.NewReader(edited))
 		}
 		if err == nil {
 			fmt.Fprintf(out, "[replacements: %d]", count)
@@ -161,7 +169,7 @@ type listFiles struct {
 
 func (l *listFiles) run(ctx context.Context, c *Call, out io.Writer) error {
 	return c.withGuest(ctx, func(guest *link.Guest) error {
-		entries, err := guest.List(ctx, cmp.Or(l.Path, "."))
+		entries, err := guest.List(ctx, cmp.Or(expandHome(l.Path), "."))
 		for _, entry := range entries {
 			switch name := path.Base(entry.Path); entry.Type {
 			case api.FileDir:

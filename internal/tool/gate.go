@@ -97,6 +97,9 @@ func configured(t config.Tools, name string) bool {
 // Granted returns the tools that the profile gives this gate, whatever has happened since.
 func (g *Gate) Granted() []*Tool {
 	chosen := g.Profile.Tools
+	if slices.Contains(chosen.Offer, "run_command") { // its handles are of no use without these
+		chosen.Offer = slices.Concat(chosen.Offer, []string{"poll_command", "stop_command"})
+	}
 	return slices.DeleteFunc(slices.Clone(all()), func(t *Tool) bool {
 		return !configured(chosen, t.Name) || chosen.Offer != nil && !slices.Contains(chosen.Offer, t.Name) ||
 			g.Scratch && t.Effect != Runs && t.Effect != ReadsWeb

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"path"
 	"regexp"
@@ -20,8 +21,32 @@ const (
 	maxGlobs      = 64
 )
 
-// perlism matches what grep would take for something else, and so find nothing.
-var perlism = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?:^|[^\\])(?:\\\\)*(\\[dD]|\(\?)`) })
+// patternParts matches an escape, a bracket expression, "(?" or an anchor.
+var patternParts = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\\.|\[\^?\]?(?:\[:\w+:\]|[^\]])*\]|\(\?|[$^]`) })
+
+// perlism returns what grep would take for something else in a part of a pattern, and so find nothing.
+func perlism(part string) string {
+	if slices.Contains([]string{`(?`, `\d`, `\D`, `\t`, `\r`, `\n`}, part) {
+		return part
+	}
+	for _, class := range []string{`\d`, `\D`, `\w`, `\W`, `\s`, `\S`, `\t`} {
+		if part[0] == '[' && strings.Contains(strings.ReplaceAll(part, `\\`, ""), class) {
+			return class + " in brackets"
+		}
+	}
+	return ""
+}
+
+// looseAnchor lets ^ match before a BOM and $ after a CR, in any locale, and adds no group.
+func looseAnchor(part string) string {
+	switch part {
+	case "^":
+		return "^[\ufeff]*"
+	case "$":
+		return "\r?$"
+	}
+	return part
+}
 
 type searchFiles struct {
 	Pattern    string `json:"pattern" minLength:"1" maxLength:"4096" doc:"A POSIX extended regular expression."`
@@ -31,8 +56,10 @@ type searchFiles struct {
 }
 
 func (f *searchFiles) admit(*Gate, *State) error {
-	if found := perlism().FindStringSubmatch(f.Pattern); found != nil {
-		return invalid("a POSIX regular expression has no %s", found[1]).Fix("write [0-9] for a digit, and plain groups")
+	for _, part := range patternParts().FindAllString(f.Pattern, -1) {
+		if found := perlism(part); found != "" {
+			return invalid("a POSIX regular expression has no %s", found).Fix("write [0-9], [[:alnum:]_] or [[:space:]], and plain groups")
+		}
 	}
 	return nil
 }
@@ -47,11 +74,12 @@ func (f *searchFiles) run(ctx context.Context, c *Call, out io.Writer) error {
 		return err
 	}
 	// This tool only reads, so nothing of the model's may pass for one of find's own words, such as -delete.
-	root := path.Clean(f.Path)
+	root := path.Clean(expandHome(f.Path))
 	if !path.IsAbs(root) && root != "." {
 		root = "./" + root
 	}
-	pattern, flags := f.Pattern, "-nHIE"
+	// With -I, grep would also pass over text that is not UTF-8, without a word.
+	pattern, flags := patternParts().ReplaceAllStringFunc(f.Pattern, looseAnchor), "-nHE"
 	if pattern == ";" || pattern == "+" || strings.Contains(pattern, "{}") {
 		pattern = strings.ReplaceAll("("+pattern+")", "{}", "{()}")
 	}
@@ -69,10 +97,11 @@ func (f *searchFiles) run(ctx context.Context, c *Call, out io.Writer) error {
 		return err
 	case result.Exit.Reason != api.Exited:
 		return failure(result.Exit.Message)
-	case len(found) > 0:
-	case len(complaints) > 0:
+	case len(complaints) > 0 && len(found) == 0 && result.Exit.Code != 0:
 		return failure(complaints)
-	default:
+	case len(complaints) > 0:
+		_, err = fmt.Fprintf(out, "[%.800s]", complaints)
+	case len(found) == 0:
 		_, err = io.WriteString(out, "[no match]")
 	}
 	return err
@@ -80,7 +109,7 @@ func (f *searchFiles) run(ctx context.Context, c *Call, out io.Writer) error {
 
 // fileTests returns find's tests for a glob, joined by -o.
 func fileTests(glob string) (tests []string, _ error) {
-	glob = cmp.Or(glob, "*")
+	glob, negated := strings.CutPrefix(cmp.Or(glob, "*"), "!")
 	for _, anywhere := range []string{api.WorkspaceDir + "/", "./", "**/"} {
 		glob = strings.TrimPrefix(glob, anywhere)
 	}
@@ -101,6 +130,9 @@ func fileTests(glob string) (tests []string, _ error) {
 		default:
 			tests = append(tests, "-o", "-name", glob)
 		}
+	}
+	if negated {
+		return slices.Concat([]string{"!", "("}, tests[1:], []string{")"}), nil
 	}
 	return tests[1:], nil
 }

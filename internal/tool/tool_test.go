@@ -168,8 +168,8 @@ func TestFetchChecksEveryHop(t *testing.T) {
 		"https://example.com/loop":                               "more than 5 times",
 		"https://example.com/image":                              "not text",
 	} {
-		if !fetch(t, gateFor(address), address, want).Failed {
-			t.Errorf("%s was fetched", address)
+		if got := fetch(t, gateFor(address), address, want); !got.Failed || strings.Contains(got.Text, "--allow") {
+			t.Errorf("%s gave %+v", address, got)
 		}
 	}
 	const moved, bomb = "https://example.com/go?to=https://www.example.com/", "https://example.com/bomb"
@@ -201,6 +201,10 @@ func TestOnlyOfferedToolsWithSoundArgumentsPass(t *testing.T) {
 	g := gateFor("")
 	if _, err := g.Check([]string{"read_file"}, "run_command", `{"command":"true"}`); err == nil {
 		t.Error("a tool that was granted but not offered passed")
+	}
+	narrow := NewGate(Options{Profile: config.Profile{Tools: config.Tools{Offer: []string{"run_command"}}}}, State{})
+	if got := Names(narrow.Offer()); !slices.Equal(got, []string{"run_command", "poll_command", "stop_command"}) {
+		t.Errorf("a handle would be of no use among %q", got)
 	}
 	g.Scratch = true
 	for _, c := range [][3]string{

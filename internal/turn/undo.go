@@ -25,7 +25,11 @@ func (r *run) checkpoint(ctx context.Context) error {
 		return !strings.HasPrefix(c.Name, prefix) || len(c.Name) != len(name)
 	})
 	for _, old := range older[:max(0, len(older)+1-keptCheckpoints)] {
-		if err := s.RemoveCheckpoint(ctx, old.Name); err != nil && !fault.Is(err, fault.NotFound) {
+		_, ofATurn, err := r.w.Store.Turn(ctx, old.Name[len(prefix):]) // a user may have chosen such a name
+		if ofATurn {
+			err = s.RemoveCheckpoint(ctx, old.Name)
+		}
+		if err != nil && !fault.Is(err, fault.NotFound) {
 			return err
 		}
 	}
@@ -43,6 +47,9 @@ func (w *Worker) Undo(ctx context.Context, caller plan.Caller, id string) (none 
 	_, rec, err := w.find(ctx, caller, id)
 	if err != nil {
 		return none, err
+	}
+	if !rec.Status.Ended() {
+		return none, underWay(id)
 	}
 	if rec.Checkpoint == "" || rec.Undone {
 		return none, fault.New(fault.Conflict, "turn %s is undone already, or changed no session's files", id).Fix("see `airlock turn list`")
@@ -62,7 +69,7 @@ func (w *Worker) Undo(ctx context.Context, caller plan.Caller, id string) (none 
 			return none, err
 		}
 		if !later.Status.Ended() {
-			return none, fault.New(fault.Conflict, "turn %s is under way", row.ID).Fix("wait for it, or run `airlock turn cancel %s`", row.ID)
+			return none, underWay(row.ID)
 		}
 		later.Undone = true
 		rows[i] = later.row(row.Lease, time.Time{})
@@ -77,4 +84,8 @@ func (w *Worker) Undo(ctx context.Context, caller plan.Caller, id string) (none 
 		}
 		return err
 	})
+}
+
+func underWay(id string) error {
+	return fault.New(fault.Conflict, "turn %s is under way", id).Fix("wait for it, or run `airlock turn cancel %s`", id)
 }

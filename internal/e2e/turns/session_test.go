@@ -38,9 +38,13 @@ func TestToolsInASession(t *testing.T) {
 		And("read_file", `{"path":"missing"}`).
 		And("read_file", `{"path":"/bin/sh"}`).
 		And("read_file", `{"path": "src/a`).
+		And("write_file", `{"path":"~/note","content":"at home"}`).
+		And("run_command", `{"command":"cat ~/note"}`).
+		And("search_files", `{"pattern":"at home","path":"~","glob":"note"}`).
 		And("web_search", `{"query":"q"}`), done)
 	r.results(turn, "two\n", "1", "2 bytes", "new/\nsrc/", "src/a.txt:3:three", "kept:1:x;", "no match", "-two\n+2\n",
-		"TAIL\n[exit code 3", "no output", "42", "ZeroDivisionError", "missing", "binary", "not one JSON object", "not offered")
+		"TAIL\n[exit code 3", "no output", "42", "ZeroDivisionError", "missing", "binary", "not one JSON object",
+		"7 bytes", "at home", "/home/user/note:1:", "not offered")
 	if long := turn.Calls[8].Result.Text; len(long) > 33<<10 || !strings.HasPrefix(long, "yes HEAD") || !strings.Contains(long, "bytes left out") {
 		t.Errorf("long output came as %d bytes: %.100q", len(long), long)
 	}
@@ -67,6 +71,7 @@ func TestSearchTakesTheGlobsThatModelsWrite(t *testing.T) {
 	r.OK("create", "--name", "s")
 	for glob, want := range map[string]string{
 		"*.{ts,tsx}": "a.ts b.ts c.tsx", "**/*.ts": "a.ts b.ts", "src/**/*.{js,tsx}": "c.tsx d.js", "./src/**": "b.ts c.tsx d.js", "/workspace/src/*.js": "d.js",
+		"!*.{ts,js}": "c.tsx",
 	} {
 		var found []string
 		for line := range strings.Lines(r.ask("s", glob, llmtest.Call("search_files", fmt.Sprintf(`{"pattern":"x","glob":%q}`, glob)), done).Calls[0].Result.Text) {
@@ -77,6 +82,39 @@ func TestSearchTakesTheGlobsThatModelsWrite(t *testing.T) {
 		}
 	}
 	r.results(r.ask("s", "digits", llmtest.Call("search_files", `{"pattern":"x\\d"}`).And("search_files", `{"pattern":"x\\\\d"}`), done), "write [0-9]", "no match")
+}
+
+func TestSearchMissesNothingInSilence(t *testing.T) {
+	r := newRig(t, "")
+	r.Write("windows", "\ufefffirst;\r\n\tcosts $5 ^ 2\r\n")
+	r.Write("latin1", "caf\xe9 first\n")
+	r.OK("create", "--name", "s")
+	var reply llmtest.Reply
+	var want []string
+	for pattern, result := range map[string]string{
+		`^first;$`: "windows:1:", `(^x|2$)`: "windows:2:", `[$]5 \^ [^[:alpha:]^]$`: "windows:2:", `caf`: "latin1", `first`: "latin1",
+		`^\tcosts`: `has no \t`, `[\w-]+;`: `has no \w in brackets`, `(?i)FIRST`: "has no (?", `[(?]|\(?costs`: "windows:2:",
+	} {
+		reply, want = reply.And("search_files", fmt.Sprintf(`{"pattern":%q}`, pattern)), append(want, result)
+	}
+	r.results(r.ask("s", "search", reply, done), want...)
+}
+
+func TestOnlyTheOldCheckpointsOfTurnsGo(t *testing.T) {
+	r := newRig(t, "")
+	r.OK("create", "--empty", "--name", "s")
+	const own = "turn-before-fixes" // as long as a turn's
+	r.OK("checkpoint", "s", own)
+	first := r.ask("s", "hello", done)
+	for range 19 {
+		r.ask("s", "hello", done)
+	}
+	last := r.start(api.TurnRequest{Session: "s", Prompt: r.model.On("wait", llmtest.Reply{Text: "hm", Hold: make(chan struct{})})})
+	r.await(last, api.TurnText)
+	r.Fails(125, []string{"turn", "undo", last}, "is under way")
+	r.OK("turn", "cancel", last)
+	r.Fails(125, []string{"turn", "undo", first.ID}, "no checkpoint")
+	r.OK("rollback", "s", own)
 }
 
 func TestAskStreamsAndASecondPromptConflicts(t *testing.T) {
@@ -160,6 +198,11 @@ func TestReplKeepsHistoryAsksForApprovalAndUndoes(t *testing.T) {
 		t.Errorf("a new conversation was told %v", told)
 	}
 	r.OK("ask", "s", "third") // with no input, which declines
+	piped := r.Start("repl", "s")
+	piped.Type("third\nthe next prompt\n/exit\n")
+	if got := piped.Wait(); !strings.Contains(got.Stderr, `"the next prompt" was taken as the answer`) {
+		t.Error(got)
+	}
 	r.OK("ask", "--yes", "s", "second")
 	if files := r.Shell("s", "ls"); files != "first\nsecond" {
 		t.Errorf("the workspace holds %q", files)

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"mime"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -34,7 +35,14 @@ func Fetch(ctx context.Context, gw *gateway.Gateway, deny []netrule.Rule, addres
 	gate := gw.Open(gateway.Policy{Phase: api.PhaseAgent, Public: true, Deny: deny}, nil)
 	defer gate.Close()
 	transport := gw.Transport().Clone()
-	transport.Proxy, transport.DialContext = nil, gate.DialContext // the gate goes through the operator's proxy itself
+	transport.Proxy = nil // the gate goes through the operator's proxy itself
+	transport.DialContext = func(ctx context.Context, network, target string) (net.Conn, error) {
+		conn, err := gate.DialContext(ctx, network, target)
+		if fault.Is(err, fault.Denied) { // the gate's own words give the private address, and a flag that does not apply
+			err = fault.New(fault.Denied, "%s is not a public address, or the profile denies it", target)
+		}
+		return conn, err
+	}
 	transport.MaxResponseHeaderBytes = maxHeaders
 	defer transport.CloseIdleConnections()
 
@@ -78,7 +86,7 @@ func get(ctx context.Context, address string, client *http.Client) (*http.Respon
 	request.Header.Set("User-Agent", "Airlock")
 	response, err := client.Do(request)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
-		// Without the address, which may hold the operator's key, or a hint, which names flags that do not apply.
+		// Without the address, which may hold the operator's key.
 		return nil, nil, fault.New(fault.KindOf(failed), "%s", failed.Err.Error())
 	}
 	defer response.Body.Close()
