@@ -21,6 +21,9 @@ type exported struct {
 // workerCounts tell programs that would count the host's processors how many they may use.
 var workerCounts = []string{"OMP_NUM_THREADS", "GOMAXPROCS", "PYTHON_CPU_COUNT", "CARGO_BUILD_JOBS", "RAYON_NUM_THREADS"}
 
+// javaOptions is a list, so the gateway's option goes before the image's or the user's, and replaces none.
+const javaOptions = "JAVA_TOOL_OPTIONS"
+
 // environment returns the variables of a phase's commands, however they are
 // started. Nothing of the server's own environment is among them.
 func environment(rec *record, phase api.Phase, egress map[string]string) map[string]string {
@@ -30,7 +33,11 @@ func environment(rec *record, phase api.Phase, egress map[string]string) map[str
 	}
 	maps.Copy(env, parseEnv(rec.Image.Env))
 	env["HOME"], env["USER"], env["LOGNAME"] = api.HomeDir, api.UserName, api.UserName
-	maps.Copy(env, egress)
+	for name, value := range egress {
+		if name != javaOptions {
+			env[name] = value
+		}
+	}
 
 	planned, path := rec.Plan.Env, rec.Plan.Path
 	if phase == api.PhaseSetup {
@@ -42,6 +49,9 @@ func environment(rec *record, phase api.Phase, egress map[string]string) map[str
 	maps.Copy(env, rec.Exported.Set)
 	for _, name := range rec.Exported.Unset {
 		delete(env, name)
+	}
+	if trust := egress[javaOptions]; !strings.Contains(env[javaOptions], trust) {
+		env[javaOptions] = strings.TrimSpace(trust + " " + env[javaOptions])
 	}
 	return env
 }

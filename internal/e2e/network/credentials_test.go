@@ -80,10 +80,11 @@ func TestGitAndJavaUseACredential(t *testing.T) {
 	mux.Handle("/", hello)
 	mux.Handle("/repo.git/", gitServer(t, h))
 	host := "git.example.com:" + serveTLS(t, h, needsToken(mux))
-	h.OK(words("create --name s --empty --add-host git.example.com:127.0.0.1 --credential TOKEN@" + host)...)
+	h.OK(words("create --name s --empty --env JAVA_TOOL_OPTIONS=-Xmx256m --add-host git.example.com:127.0.0.1 --credential TOKEN@" + host)...)
 	script := `git clone -q "https://x:$TOKEN@` + host + `/repo.git" && cd repo && git commit -qm second --allow-empty && git push -q && git log --format=%s @{u}`
 	want(t, "git", h.Shell("s", script), "second\nfirst")
 	want(t, "java", h.Shell("s", "echo '"+javaFetch+"' >/tmp/Fetch.java && java /tmp/Fetch.java https://"+host+" $TOKEN"), "hello")
+	want(t, "the user's own options for Java", h.Shell("s", "echo $JAVA_TOOL_OPTIONS"), " -Xmx256m")
 	wantNoToken(t, h)
 }
 
