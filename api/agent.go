@@ -33,6 +33,8 @@ type AgentRequest struct {
 	Prompt      string   `json:"prompt,omitempty" doc:"Without one, an agent that is not interactive reads standard input."`
 	Interactive bool     `json:"interactive,omitempty" doc:"The command will be given a terminal."`
 	Fresh       bool     `json:"fresh,omitempty" doc:"Begin a new conversation, and do not continue the agent's latest."`
-	Model       string   `json:"model,omitempty"`
+	Model       string   `json:"model,omitempty" doc:"It holds for the agent's later prompts too."`
 	Args        []string `json:"args,omitempty" doc:"Further flags for the agent."`
+
+	Files *ManagedFiles `json:"files,omitempty" doc:"Replaces the session's managed files, unless an agent is still at work."`
 }

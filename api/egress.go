@@ -77,6 +77,7 @@ func (d EgressDecision) String() string {
 type Egress struct {
 	Allow     []string         `json:"allow" doc:"What the agent phase may reach."`
 	Deny      []string         `json:"deny"`
+	Models    []ModelRoute     `json:"models,omitempty" doc:"The model routes that use the caller's own key, without it."`
 	Decisions []EgressDecision `json:"decisions" doc:"In the order in which each was first made."`
 	Omitted   int64            `json:"omitted,omitempty" doc:"Decisions for which the log had no room."`
 }

@@ -16,6 +16,8 @@ type Command struct {
 	Terminal *TerminalSize     `json:"terminal,omitempty" doc:"Run on a terminal of this size."`
 	Timeout  Duration          `json:"timeout,omitempty" doc:"End the whole process tree after this long."`
 	Tag      string            `json:"tag,omitempty" doc:"A label to find the process by."`
+
+	Exclusive bool `json:"exclusive,omitempty" doc:"Fail with a conflict while a command with the same tag is running."`
 }
 
 // TerminalSize is the size of a terminal, in characters.

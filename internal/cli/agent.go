@@ -75,7 +75,7 @@ or with -t, it is interactive, and Ctrl-P Ctrl-Q detaches.`,
 	flags.StringVarP(&r.followed, "session", "s", "", "continue the conversation in `SESSION`")
 	flags.BoolVar(&r.request.Fresh, "fresh", false, "with --session, begin a new conversation over the same files")
 	flags.BoolVarP(&r.detach, "detach", "d", false, "leave the agent running and print the session's id")
-	flags.StringVar(&r.request.Model, "model", "", "have the agent use the model `NAME`")
+	flags.StringVar(&r.request.Model, "model", "", "have the agent use the model `NAME`, also for later prompts")
 	flags.StringArrayVar(&r.instructions, "instructions", nil, "give the agent `FILE` as its user's CLAUDE.md or AGENTS.md (repeatable)")
 	flags.StringArrayVar(&r.skills, "skill", nil, "give it the skill in `DIR`, or each of the skills there (repeatable)")
 	flags.Func("settings", "give it the settings in `FILE`, in its own format", func(name string) error {
@@ -153,7 +153,7 @@ func (r *agentRun) begin(ctx context.Context, a *app, c *client.Client) error {
 			return nil
 		}
 	}
-	err = r.deliver(ctx, a, c, o)
+	err = r.deliver(ctx, a, c, o, time.Time{})
 	if o.session.ID != "" {
 		if ended := a.end(ctx, c, o.session.ID); ended.Kept && ended.Session.State != api.StateSetupFailed {
 			r.sumUp(a, ended.Session)
@@ -200,7 +200,7 @@ func (r *agentRun) followUp(ctx context.Context, a *app, c *client.Client) error
 	if r.work(ctx, a, c, command, &o); o.exit == nil && o.err == nil {
 		return nil
 	}
-	err = r.deliver(ctx, a, c, o)
+	err = r.deliver(ctx, a, c, o, started)
 	if o.exit != nil && o.exit.Reason != api.Cancelled { // which `airlock stop` does, and this would start the server again
 		a.explainFailure(ctx, c, session.ID, started)
 		if session, err := c.Session(ctx, session.ID); err == nil {
@@ -228,15 +228,12 @@ func (r *agentRun) prepare(ctx context.Context, a *app, c *client.Client, sessio
 		settings := map[string]string{}
 		maps.Copy(settings, files.Settings)
 		maps.Copy(settings, r.given.Settings)
-		files.Settings = settings
-		if _, err := c.SetManagedFiles(ctx, session, files); err != nil {
-			return api.Command{}, err
-		}
+		files.Settings, r.request.Files = settings, &files
 	}
 	prepared, err := c.PrepareAgent(ctx, session, r.request)
 	command := a.command(prepared.Argv, r.flags)
 	maps.Copy(command.Env, prepared.Env)
-	command.Tag = prepared.Tag
+	command.Tag, command.Exclusive = prepared.Tag, prepared.Exclusive
 	// Agents read their input to its end before they begin, and a terminal's has none.
 	command.Stdin = command.Stdin && !r.detach && (r.flags.terminal || !isTerminal(a.stdin))
 	if colours := os.Getenv("COLORTERM"); r.flags.terminal && colours != "" {
@@ -260,14 +257,18 @@ func (r *agentRun) work(ctx context.Context, a *app, c *client.Client, command a
 	_, _ = fmt.Fprintln(a.stdout, o.session.ID) // the notice has named it too
 }
 
-func (r *agentRun) deliver(ctx context.Context, a *app, c *client.Client, o outcome) error {
+func (r *agentRun) deliver(ctx context.Context, a *app, c *client.Client, o outcome, started time.Time) error {
 	err := o.err
 	if err == nil {
 		err = a.exitWith(o.exit)
 	}
 	undelivered := r.results.deliver(ctx, a, c, o)
 	if r.discard && undelivered == nil && o.exit != nil {
-		undelivered = c.Remove(context.WithoutCancel(ctx), o.session.ID, true)
+		last, _ := c.Session(context.WithoutCancel(ctx), o.session.ID) // only for its cost
+		undelivered = a.discard(ctx, c, o.session.ID, started)
+		if spent := spending(last); spent != "" {
+			a.notice("%s", spent)
+		}
 	}
 	return cmp.Or(undelivered, err)
 }

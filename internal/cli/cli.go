@@ -33,7 +33,8 @@ type app struct {
 	remote    string // the --remote flag
 	connected *client.Client
 
-	chatter []string // hosts whose denials are left out of summaries
+	chatter []string         // hosts whose denials are left out of summaries
+	routes  []api.ModelRoute // that this command's flags named
 
 	copied tree.Manifest // the project, as this command copied it in
 }

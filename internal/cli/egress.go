@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -15,6 +16,7 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/client"
 	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/gateway/model"
 	"github.com/airlock-run/airlock/internal/plan"
 )
 
@@ -40,7 +42,7 @@ holds at once: connections that are no longer allowed are closed.`,
 	cmd.Flags().StringSliceVar(&change.Deny, "deny", nil, "deny `HOST[:PORT]`, whatever allows it")
 	cmd.Flags().StringSliceVar(&change.Remove, "remove", nil, "take away the allow or deny `RULE`")
 	cmd.Flags().StringSliceVar(&credentials, "credential", nil, "send your variable `NAME` again, after a restart or to rotate it")
-	cmd.Flags().Float64Var(&change.Budget, "budget", 0, "refuse model calls once they have cost `DOLLARS` in all")
+	cmd.Flags().Func("budget", "refuse model calls once they have cost `DOLLARS` in all", budgetFlag(&change.Budget))
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = a.withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 		ctx, session := cmd.Context(), args[0]
@@ -127,14 +129,38 @@ func (a *app) restoreCredentials(ctx context.Context, c *client.Client, session 
 	missing := info.MissingCredentials
 	if a.remoteName() == "" && info.Owner == plan.Operator.User {
 		var values map[string]string
-		if values, missing = ownVariables(missing); len(values) > 0 {
-			err = c.SupplyCredentials(ctx, info.ID, values)
-		}
+		values, missing = ownVariables(missing)
+		err = a.supplyUnasked(ctx, c, info, values)
 	}
 	for _, name := range missing {
 		a.notice("the server has restarted and no longer holds %s: export it and run `airlock egress %s --credential %s`", name, session, name)
 	}
 	return err
+}
+
+// supplyUnasked leaves out a model key that the environment means for another address than the session's.
+func (a *app) supplyUnasked(ctx context.Context, c *client.Client, session api.Session, values map[string]string) error {
+	egress, err := c.Egress(ctx, session.ID)
+	if err != nil {
+		return err
+	}
+	for _, route := range egress.Models {
+		same := func(own api.ModelRoute) bool { return own.Protocol == route.Protocol && baseURL(own) == baseURL(route) }
+		if name := route.KeyName(); values[name] != "" && !same(ownRoute(route.Protocol, "")) && !slices.ContainsFunc(a.routes, same) {
+			delete(values, name)
+			a.notice("the server has restarted, and your %[1]s was not sent, since it may be for another address than the session's: "+
+				"set %[2]s=%[3]s, or run `airlock egress %[4]s --credential %[1]s`",
+				name, model.BaseURLVariable(route.Protocol), baseURL(route), cmp.Or(session.Name, session.ID))
+		}
+	}
+	if len(values) == 0 {
+		return nil
+	}
+	return c.SupplyCredentials(ctx, session.ID, values)
+}
+
+func baseURL(route api.ModelRoute) string {
+	return strings.TrimRight(cmp.Or(route.Upstream, route.Protocol.Vendor()), "/")
 }
 
 func ownVariables(names []string) (values map[string]string, unset []string) {

@@ -63,7 +63,7 @@ func (f *requestFlags) register(cmd *cobra.Command) {
 	flags.StringSliceVar(&s.Agent.Deny, "deny", nil, "deny `HOST[:PORT]` in both phases, whatever allows it")
 	flags.StringArrayVar(&f.hosts, "add-host", nil, "resolve a name, as `NAME:IP`; this allows nothing")
 	flags.StringArrayVar(&f.modelRoutes, "model-route", nil, "let the agent phase call a model with your key, as `PROTOCOL[@URL]`: anthropic or openai")
-	flags.Float64Var(&f.budget, "budget", 0, "refuse model calls once they have cost `DOLLARS`")
+	flags.Func("budget", "refuse model calls once they have cost `DOLLARS`", budgetFlag(&f.budget))
 
 	flags.Func("cpus", "limit the sandbox to `N` CPUs (default 2)", limitFlag(&s.Limits.CPUs, func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }))
 	flags.Func("memory", "limit memory to `SIZE` (default 4g)", limitFlag(&s.Limits.Memory, api.ParseSize))
@@ -84,6 +84,16 @@ func limitFlag[T float64 | int | api.Size](limit *T, parse func(string) (T, erro
 		}
 		if number := float64(*limit); err != nil || number <= 0 || math.IsNaN(number) || math.IsInf(number, 0) {
 			return fault.New(fault.Invalid, "a limit is a positive number").Fix("give one that is large enough; a limit cannot be turned off")
+		}
+		return nil
+	}
+}
+
+// budgetFlag refuses zero, which to the server is no budget at all.
+func budgetFlag(budget *float64) func(string) error {
+	return func(text string) (err error) {
+		if *budget, err = strconv.ParseFloat(text, 64); err != nil || !(*budget > 0) || math.IsInf(*budget, 0) {
+			return fault.New(fault.Invalid, "a budget is a positive number").Fix("give a number of US dollars, such as 5")
 		}
 		return nil
 	}

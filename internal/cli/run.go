@@ -62,7 +62,7 @@ Airlock's own exit codes: 123 setup failed, 124 timed out, 125 Airlock failed,
 			}
 			undelivered := results.deliver(ctx, a, c, o)
 			if discard && !request.Retention.Discard && undelivered == nil && o.exit != nil {
-				_ = c.Remove(context.WithoutCancel(ctx), o.session.ID, true) // if this fails, end says why
+				_ = a.discard(ctx, c, o.session.ID, time.Time{}) // if this fails, end says why
 			}
 			if o.session.ID != "" {
 				a.end(ctx, c, o.session.ID)
@@ -75,6 +75,13 @@ Airlock's own exit codes: 123 setup failed, 124 timed out, 125 Airlock failed,
 	results.register(cmd)
 	cmd.Flags().BoolVar(&discard, "rm", false, "remove the session afterwards, even if it holds changes")
 	return cmd
+}
+
+// discard removes a session, after showing the denials since a moment: their log goes with it.
+func (a *app) discard(ctx context.Context, c *client.Client, id string, since time.Time) error {
+	ctx = context.WithoutCancel(ctx)
+	a.explainFailure(ctx, c, id, since)
+	return c.Remove(ctx, id, true)
 }
 
 // end lets go of a transient session. Should that fail, the server ends the session by itself.

@@ -27,6 +27,7 @@ const (
 	// prepareLimit bounds the questions to a guest, which may have stalled.
 	prepareLimit = 3 * time.Minute
 	maxState     = 4 << 20
+	maxModelName = 1 << 10
 )
 
 // Refresh writes a session's managed files: its profile's, read again, and those given.
@@ -64,7 +65,7 @@ func Prepare(ctx context.Context, s *session.Session, request api.AgentRequest) 
 		return api.Command{}, err
 	}
 	l := launch{AgentRequest: request, workdir: s.Info().Workdir}
-	if err := agent.chooseModel(s, &l); err != nil {
+	if l.route, err = agent.chooseRoute(s); err != nil {
 		return api.Command{}, err
 	}
 	lease, err := s.Use(ctx)
@@ -82,10 +83,13 @@ func Prepare(ctx context.Context, s *session.Session, request api.AgentRequest) 
 	if err != nil {
 		return api.Command{}, err
 	}
-	if _, err := Refresh(ctx, s, nil); err != nil {
+	if _, err := Refresh(ctx, s, request.Files); err != nil {
 		return api.Command{}, err
 	}
 	if err := agent.answerFirstRun(ctx, lease.Guest, l); err != nil {
+		return api.Command{}, err
+	}
+	if l.Model, err = agent.chooseModel(ctx, lease.Guest, l); err != nil {
 		return api.Command{}, err
 	}
 	if !request.Fresh {
@@ -93,22 +97,48 @@ func Prepare(ctx context.Context, s *session.Session, request api.AgentRequest) 
 			return api.Command{}, err
 		}
 	}
-	return api.Command{Argv: append([]string{program}, agent.args(l)...), Env: maps.Clone(agent.env), Tag: processTag}, nil
+	return api.Command{Argv: append([]string{program}, agent.args(l)...), Env: maps.Clone(agent.env), Tag: processTag, Exclusive: true}, nil
 }
 
-// chooseModel picks the route and, where that allows only some models, one of those.
-func (a Agent) chooseModel(s *session.Session, l *launch) error {
+func (a Agent) chooseRoute(s *session.Session) (api.ModelRoute, error) {
 	routes := s.ModelRoutes()
 	i := slices.IndexFunc(routes, func(route api.ModelRoute) bool { return slices.Contains(a.Protocols, route.Protocol) })
 	if i < 0 {
-		return fault.New(fault.Conflict, "session %s has no model route that %s can use", s.ID(), a.Name).
+		return api.ModelRoute{}, fault.New(fault.Conflict, "session %s has no model route that %s can use", s.ID(), a.Name).
 			Fix("start a new session, or create one with --model-route %s --tool %s", a.Protocols[0], a.Name)
 	}
-	l.route = routes[i]
-	if i := slices.IndexFunc(l.route.Models, func(name string) bool { return !strings.HasSuffix(name, "*") }); i >= 0 && l.Model == "" {
-		l.Model = l.route.Models[i]
+	return routes[i], nil
+}
+
+// chooseModel returns the model that was asked for last or, where the route allows only some, one of those.
+// Not every agent remembers its model. The choice is kept beside the conversations, so a fork or a rollback has it too.
+func (a Agent) chooseModel(ctx context.Context, guest *link.Guest, l launch) (string, error) {
+	file := inHome(".airlock/" + a.Name + "-model")
+	if l.Model != "" {
+		return l.Model, guest.WriteFile(ctx, file, 0o644, strings.NewReader(l.Model))
 	}
-	return nil
+	last, _, err := readPlain(ctx, guest, file, maxModelName)
+	if i := slices.IndexFunc(l.route.Models, func(name string) bool { return !strings.HasSuffix(name, "*") }); i >= 0 && len(last) == 0 {
+		return l.route.Models[i], err
+	}
+	return string(last), err
+}
+
+// readPlain takes a missing file for an empty one. It reports false for anything else but a plain file within the limit.
+func readPlain(ctx context.Context, guest *link.Guest, name string, limit int64) (text []byte, ok bool, err error) {
+	switch info, err := guest.Stat(ctx, name, false); {
+	case fault.Is(err, fault.NotFound):
+		return nil, true, nil
+	case err != nil || info.Type != api.FileRegular || info.Size > limit:
+		return nil, false, err
+	}
+	file, err := guest.ReadFile(ctx, name, 0, limit)
+	if err != nil {
+		return nil, false, err
+	}
+	defer file.Close()
+	text, err = io.ReadAll(io.LimitReader(file, limit))
+	return text, err == nil, err
 }
 
 func checkNoneRuns(ctx context.Context, s *session.Session) error {
@@ -134,7 +164,7 @@ func (a Agent) locate(ctx context.Context, lease *session.Lease) (string, error)
 		return "", context.Cause(ctx)
 	}
 	return "", fault.New(fault.Unsupported, "%s is not installed in the sandbox, and yours comes in only over the host image on this machine", a.Name).
-		Fix("use an image that has it or, in one with Node, add %s", a.InstallFlag())
+		Fix("put it on your PATH, use an image that has it or, in one with Node, add %s", a.InstallFlag())
 }
 
 // answerFirstRun adds to a file that is the agent's own, and so is not managed. One that is
@@ -144,20 +174,9 @@ func (a Agent) answerFirstRun(ctx context.Context, guest *link.Guest, l launch) 
 		return nil
 	}
 	name, answers := a.state(l)
-	var text []byte
-	switch info, err := guest.Stat(ctx, inHome(name), false); {
-	case fault.Is(err, fault.NotFound):
-	case err != nil || info.Type != api.FileRegular || info.Size > maxState:
+	text, ok, err := readPlain(ctx, guest, inHome(name), maxState)
+	if !ok {
 		return err
-	default:
-		file, err := guest.ReadFile(ctx, inHome(name), 0, maxState)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if text, err = io.ReadAll(io.LimitReader(file, maxState)); err != nil {
-			return err
-		}
 	}
 	if state, err := decode(name, string(text)); err == nil {
 		if text, err = encode(name, overlay(state, answers)); err != nil {

@@ -82,10 +82,16 @@ func (s *Session) Egress(ctx context.Context) (api.Egress, error) {
 		return api.Egress{}, err
 	}
 	_, rec := s.view()
+	var own []api.ModelRoute
+	for _, m := range rec.Plan.Models {
+		if !m.FromProfile {
+			own = append(own, m.ModelRoute)
+		}
+	}
 	s.traffic.mu.Lock()
 	defer s.traffic.mu.Unlock()
 	return api.Egress{
-		Allow: ruleTexts(rec.Plan.Agent.Allow), Deny: ruleTexts(rec.Plan.Deny),
+		Allow: ruleTexts(rec.Plan.Agent.Allow), Deny: ruleTexts(rec.Plan.Deny), Models: own,
 		Decisions: append([]api.EgressDecision{}, s.traffic.log.Decisions...), Omitted: s.traffic.log.Omitted,
 	}, nil
 }

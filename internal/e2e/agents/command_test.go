@@ -74,6 +74,7 @@ func TestBadUseOfTheCommand(t *testing.T) {
 		"--detach does not wait":     {"claude", "true", "--detach", "--apply"},
 		"--allow shapes a new":       {"claude", "true", "--session", "x", "--allow", "example.test"},
 		"no session":                 {"claude", "true", "--session", "x"},
+		"a positive number":          {"claude", "true", "--budget", "0"},
 		"absent.md":                  {"claude", "true", "--instructions", "absent.md"},
 		"has a SKILL.md":             {"claude", "true", "--skill", "empty"},
 		"write them as JSON":         {"claude", "true", "--settings", "broken.json"},
@@ -86,13 +87,16 @@ func TestBadUseOfTheCommand(t *testing.T) {
 
 func TestResultsAndExitCodesPassThrough(t *testing.T) {
 	h, _ := withStandIn(t)
-	h.Fails(7, []string{"agent", "claude", "--name", "work", "--result", h.Path("result.json"), "exit 7"}, "--session work")
+	h.Fails(7, []string{"agent", "claude", "--name", "work", "--add-host", "denied.test:127.0.0.1", "--result", h.Path("result.json"), "exit 7"}, "--session work")
 	result, _ := os.ReadFile(h.Path("result.json"))
 	wantAll(t, "the result", string(result), `"exit_code": 7`)
 	h.Fails(api.ExitTimedOut, []string{"agent", "claude", "-s", "work", "--timeout", "100ms", "sleep 100"})
 	wantAll(t, "the agent's flags", h.OK("agent", "claude", "-s", "work", "--model", "m", `echo "$*"`, "--", "--verbose"), "--model m --verbose --")
+	wantAll(t, "the next prompt's flags", h.OK("agent", "claude", "-s", h.OK("fork", "work", "--name", "copy"), "--rm", `echo "$*"`), "--model m --")
 
-	h.OK("agent", "claude", "-s", "work", "--apply", "--rm", "echo made > new.txt")
+	const call = `curl -s -d '{"model":"m"}' $ANTHROPIC_BASE_URL/v1/messages; getent hosts denied.test; `
+	h.Fails(0, []string{"agent", "claude", "-s", "work", "--apply", "--rm", call + "echo made > new.txt"}, "--allow denied.test", "in 1 model calls")
+	h.Fails(2, []string{"agent", "claude", "--add-host", "denied.test:127.0.0.1", "--rm", call}, "--allow denied.test", "in 1 model calls")
 	if text, _ := os.ReadFile(h.Project + "/new.txt"); string(text) != "made\n" {
 		t.Errorf("the file holds %q", text)
 	}
@@ -101,9 +105,10 @@ func TestResultsAndExitCodesPassThrough(t *testing.T) {
 
 func TestADetachedAgentWorksOn(t *testing.T) {
 	h, _ := withStandIn(t)
-	started := h.Run("agent", "claude", "--detach", "until [ -e /tmp/go ]; do sleep 0.05; done; echo late > new.txt; echo finished")
+	started := h.Run("agent", "claude", "--skill", writeSkill(h, "knitting"), "--detach", "until [ -e /tmp/go ]; do sleep 0.05; done; echo late > new.txt; echo finished")
 	session := strings.TrimSpace(started.Stdout)
-	h.Fails(api.ExitAirlock, []string{"agent", "claude", "--session", session, "true"}, "still at work")
+	h.Fails(api.ExitAirlock, []string{"agent", "claude", "--session", session, "--skill", "", "true"}, "still at work")
+	wantAll(t, "the skill, after a prompt that was refused", h.Shell(session, "cat ~/.claude/skills/*/*"), "the-text-of-knitting")
 
 	_, hint, _ := strings.Cut(started.Stderr, "`airlock ")
 	follower := h.Start(strings.Fields(strings.Trim(hint, "`\n"))...)
@@ -111,6 +116,51 @@ func TestADetachedAgentWorksOn(t *testing.T) {
 	wantAll(t, "what attach showed", follower.Wait().Stdout, "finished")
 	wantAll(t, "the diff", h.OK("diff"), "+late")
 	h.OK("agent", "claude", "--session", session, "true")
+}
+
+func TestOfRacingPromptsOneStarts(t *testing.T) {
+	h, _ := withStandIn(t)
+	h.OK("agent", "claude", "--name", "work", "true")
+	var racers []*e2e.Process
+	for range 4 {
+		racers = append(racers, h.Start("agent", "claude", "--session", "work", "--detach", "sleep 1000"))
+	}
+	started := 0
+	for _, racer := range racers {
+		if result := racer.Wait(); result.Code == 0 {
+			started++
+		} else {
+			wantAll(t, "the refusal", result.Stderr, "still at work")
+		}
+	}
+	if started != 1 {
+		t.Errorf("%d agents started", started)
+	}
+}
+
+func TestAKeyIsSentAgainOnlyToItsOwnAddress(t *testing.T) {
+	h, m := withStandIn(t)
+	h.OK("agent", "claude", "--name", "work", "true")
+	h.OK("stop")
+	followUp := []string{"agent", "claude", "--session", "work", "true"}
+	for _, elsewhere := range []string{"", m.URL + "/another"} {
+		h := h.For(t)
+		h.Env = append(h.Env, "ANTHROPIC_API_KEY=sk-made-up-for-elsewhere", "ANTHROPIC_BASE_URL="+elsewhere)
+		h.Fails(api.ExitAirlock, followUp, "ANTHROPIC_BASE_URL="+m.URL, "--credential ANTHROPIC_API_KEY")
+	}
+	h.Env = append(h.Env, "ANTHROPIC_BASE_URL="+m.URL+"/")
+	h.OK(followUp...)
+}
+
+func TestARunSendsItsKeyAgainToTheAddressThatItNamed(t *testing.T) {
+	h, m := withStandIn(t)
+	h.Env = append(h.Env, "ANTHROPIC_BASE_URL=")
+	running := h.Start("run", "--name", "work", "--model-route", "anthropic@"+m.URL, "--", "sh", "-c",
+		`echo started; until test -e /tmp/go && curl -fs -d '{"model":"m"}' $ANTHROPIC_BASE_URL/v1/messages; do sleep 0.05; done`)
+	running.Await("started")
+	h.KillServer()
+	h.Run("exec", "work", "--", "touch", "/tmp/go") // which may find its session gone before it has ended
+	wantAll(t, "the reply", running.Wait().Stdout, "message_stop")
 }
 
 func TestAnInterruptedAgentKeepsItsWork(t *testing.T) {

@@ -61,6 +61,7 @@ func TestDenialsNameTheHostAndTheFlag(t *testing.T) {
 		want(t, url, result.Stderr, "allow it with "+flag)
 	}
 	h.Fails(7, words(run, "http://127.0.0.1:"+web)) // the sandbox's own loopback
+	h.Fails(6, words("run --rm --patch out.patch --add-host cdn.test:127.0.0.1 -- curl -s http://cdn.test:"+other), "--allow cdn.test")
 }
 
 func TestEachPhaseHasItsOwnReach(t *testing.T) {

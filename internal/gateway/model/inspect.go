@@ -69,7 +69,7 @@ func inspect(body []byte, route api.ModelRoute) (call, error) {
 		return call{}, fault.New(fault.Invalid, "the request does not name one model")
 	}
 	if !route.AllowsModel(in.model) {
-		return call{}, fault.New(fault.Denied, "the model %q is not allowed in this session", in.model).Fix("use one of: %s", strings.Join(route.Models, ", "))
+		return call{}, fault.New(fault.Denied, "the model %q is not allowed in this session", in.model).Fix("use one of: %s; `airlock agent` takes --model", strings.Join(route.Models, ", "))
 	}
 	if name := strings.ToLower(in.model); strings.Contains(name, "-search") || strings.HasSuffix(name, ":online") {
 		return in.call, in.needs("web_search")

@@ -120,6 +120,9 @@ func (t *Table) start(command api.Command, attach bool) (_ *process, output *rea
 	t.mu.Lock()
 	defer t.mu.Unlock()
 
+	if command.Exclusive && slices.ContainsFunc(t.all, func(p *process) bool { return p.info.Tag == command.Tag && !p.reaped.Load() }) {
+		return nil, nil, fault.New(fault.Conflict, "another command with the tag %.80q is still at work", command.Tag).Fix("wait for it, or end it; `airlock status` lists it")
+	}
 	command.Dir = resolve(t.workdir, command.Dir)
 	t.nextMark++
 	p := &process{
