@@ -26,9 +26,9 @@ type agentRun struct {
 	flags    commandFlags
 	results  resultFlags
 
-	followed, settings          string
-	instructions, skills, tools []string
-	detach, discard             bool
+	followed, settings   string
+	instructions, skills []string
+	detach, discard      bool
 
 	agent   harness.Agent
 	request api.AgentRequest
@@ -65,7 +65,6 @@ or with -t, it is interactive, and Ctrl-P Ctrl-Q detaches.`,
 	}
 	flags := cmd.Flags()
 	r.session.register(cmd)
-	flags.StringSliceVar(&r.tools, "model-tool", nil, "let the model's provider run `TOOL`, such as web_search")
 	flags.VisitAll(func(flag *pflag.Flag) {
 		if flag.Name != "budget" {
 			r.creation = append(r.creation, flag)

@@ -24,7 +24,7 @@ func (r *agentRun) addRoute(ctx context.Context, a *app, c *client.Client, reque
 		}
 		i, request.Models = len(request.Models), append(request.Models, route)
 	}
-	request.Models[i].Tools, request.Models[i].Verify = r.tools, true
+	request.Models[i].Tools, request.Models[i].Verify = r.session.modelTools, true
 	return nil
 }
 

@@ -177,10 +177,12 @@ func ownVariables(names []string) (values map[string]string, unset []string) {
 }
 
 // modelRoutes reads each PROTOCOL[@URL]. A route has the user's key if that is set, and otherwise asks for the profile's.
-func modelRoutes(flags []string) (routes []api.ModelRoute) {
+func modelRoutes(flags, tools []string) (routes []api.ModelRoute) {
 	for _, text := range flags {
 		protocol, upstream, _ := strings.Cut(text, "@")
-		routes = append(routes, ownRoute(api.ModelProtocol(strings.ToLower(protocol)), upstream))
+		route := ownRoute(api.ModelProtocol(strings.ToLower(protocol)), upstream)
+		route.Tools = tools
+		routes = append(routes, route)
 	}
 	return routes
 }

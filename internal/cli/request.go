@@ -96,7 +96,7 @@ func (f *requestFlags) resolve(a *app) (request api.CreateRequest, source *proje
 		return request, nil, err
 	}
 	request.Name, request.Repo, request.Setup.NoCache = f.name, f.repo, f.noCache
-	request.Models, request.Budget = modelRoutes(f.modelRoutes), f.budget
+	request.Models, request.Budget = modelRoutes(f.modelRoutes, f.modelTools), f.budget
 	a.routes = request.Models
 
 	if a.seesHost(cmp.Or(request.Provider, profile.Provider), cmp.Or(request.Image, profile.Image, hostImage)) {

@@ -24,6 +24,7 @@ type requestFlags struct {
 	env, envFiles, hosts, services []string         // what must be parsed first
 
 	modelRoutes []string
+	modelTools  []string
 	budget      float64
 
 	agent    string                         // a command to bring in, if the caller has it and the sandbox can
@@ -63,6 +64,7 @@ func (f *requestFlags) register(cmd *cobra.Command) {
 	flags.StringSliceVar(&s.Agent.Deny, "deny", nil, "deny `HOST[:PORT]` in both phases, whatever allows it")
 	flags.StringArrayVar(&f.hosts, "add-host", nil, "resolve a name, as `NAME:IP`; this allows nothing")
 	flags.StringArrayVar(&f.modelRoutes, "model-route", nil, "let the agent phase call a model with your key, as `PROTOCOL[@URL]`: anthropic or openai")
+	flags.StringSliceVar(&f.modelTools, "model-tool", nil, "let the model's provider run `TOOL`, such as web_search")
 	flags.Func("budget", "refuse model calls once they have cost `DOLLARS`", budgetFlag(&f.budget))
 
 	flags.Func("cpus", "limit the sandbox to `N` CPUs (default 2)", limitFlag(&s.Limits.CPUs, func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }))
@@ -104,6 +106,9 @@ func (f *requestFlags) parse() (project.Settings, error) {
 	s := f.settings
 	if f.empty && (f.dir != "" || f.repo != "") || f.dir != "" && f.repo != "" {
 		return s, fault.New(fault.Invalid, "--dir, --empty and --repo each choose the workspace").Fix("pass only one of them")
+	}
+	if len(f.modelTools) > 0 && len(f.modelRoutes) == 0 && f.agent == "" {
+		return s, fault.New(fault.Invalid, "--model-tool is for a model route, and there is none").Fix("add --model-route anthropic, or openai")
 	}
 	s.Env, s.Hosts = map[string]string{}, map[string]string{}
 	for _, path := range f.envFiles {

@@ -148,5 +148,10 @@ func TestAModelRouteStopsAtItsBudget(t *testing.T) {
 		t.Errorf("spent %+v", spend)
 	}
 	want(t, "the log", h.OK("egress", "s"), "budget")
+
+	search := []string{"--", "sh", "-c", `curl -sS -d '{"model":"m","tools":[{"type":"web_search"}]}' $OPENAI_BASE_URL/responses`}
+	h.Fails(0, words("run --empty --model-route openai", search...), `--model-tool "web_search"`)
+	want(t, "a granted tool", h.OK(words("run --empty --model-route openai --model-tool web_search", search...)...), "usage")
+	h.Fails(api.ExitAirlock, words("run --empty --model-tool web_search", search...), "add --model-route")
 	wantNoToken(t, h)
 }

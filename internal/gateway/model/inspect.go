@@ -173,7 +173,8 @@ func (in *inspector) needs(tool string) error {
 	if slices.ContainsFunc(in.route.Tools, func(granted string) bool { return tool == granted || strings.HasPrefix(tool, granted+"_") }) {
 		return nil
 	}
-	return fault.New(fault.Denied, "the request has the provider run %.60q, which reaches beyond the sandbox", tool).Fix("leave it out, or grant it in the model route's tools")
+	return fault.New(fault.Denied, "the request has the provider run %.60q, which reaches beyond the sandbox", tool).
+		Fix("leave it out, or start the session with --model-tool %.60q", tool)
 }
 
 // withStreamUsage asks for the usage that a streamed chat completion otherwise leaves out.
