@@ -79,7 +79,10 @@ func (s *Session) Checkpoint(ctx context.Context, name string) (made api.Checkpo
 			if made, err = s.addCheckpoint(ctx, b, name); err != nil {
 				return err
 			}
-			return s.save(ctx)
+			if err = s.save(ctx); err != nil {
+				s.update(func() { s.rec.Files.Checkpoints = without(s.rec.Files.Checkpoints, name) })
+			}
+			return err
 		})
 	})
 	return made, err

@@ -87,6 +87,7 @@ func Open(ctx context.Context, o Options) (*Manager, error) {
 	}
 	for _, row := range rows {
 		s := m.newSession(row)
+		s.stored = true
 		if err := json.Unmarshal(row.Record, &s.rec); err != nil {
 			return nil, fault.New(fault.Internal, "the record of session %s is damaged: %w", row.ID, err).Fix("restore the database from a backup")
 		}

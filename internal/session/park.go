@@ -76,6 +76,11 @@ func (s *Session) releaseSandbox(ctx context.Context, reason sandbox.Reason) err
 	if err := s.dropSandbox(ctx, reason); err != nil {
 		return s.failCleanup(ctx, err)
 	}
+	s.markParked(reason)
+	return s.save(ctx)
+}
+
+func (s *Session) markParked(reason sandbox.Reason) {
 	if state, _ := s.view(); state != api.StateLost {
 		s.emit(api.EventParked, "%s", reason)
 		s.update(func() {
@@ -83,7 +88,6 @@ func (s *Session) releaseSandbox(ctx context.Context, reason sandbox.Reason) err
 			s.rec.Retention.Transient = false
 		})
 	}
-	return s.save(ctx)
 }
 
 // dropSandbox stops or deletes the session's sandbox, and gives up its place in the pool.

@@ -90,6 +90,7 @@ func (s *Session) save(ctx context.Context, also ...func(*store.Tx) error) error
 	if err != nil {
 		return err
 	}
+	s.stored = true
 	s.update(func() {
 		s.unsaved = slices.Clone(s.unsaved[len(events):])
 		s.announce()
@@ -101,8 +102,10 @@ func (s *Session) save(ctx context.Context, also ...func(*store.Tx) error) error
 func (s *Session) erase(ctx context.Context) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
-	if err := s.m.db.WriteRemoval(context.WithoutCancel(ctx), func(tx *store.Tx) error { return tx.DeleteSession(s.id) }); err != nil {
-		return err
+	if s.stored { // else whatever kept it out of the database would keep it from going
+		if err := s.m.db.WriteRemoval(context.WithoutCancel(ctx), func(tx *store.Tx) error { return tx.DeleteSession(s.id) }); err != nil {
+			return err
+		}
 	}
 	s.forget()
 	return nil

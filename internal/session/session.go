@@ -24,6 +24,7 @@ type Session struct {
 
 	turn   chan struct{} // held through each change of sandbox or volume; see lock
 	saving sync.Mutex    // keeps commits in the order of the changes that they hold
+	stored bool          // the database has the session; guarded by saving
 
 	locals sync.Map // see Local
 

@@ -119,7 +119,11 @@ func (s *Session) publish(ctx context.Context, b *box) error {
 	})
 	if err := s.save(ctx); err != nil {
 		b.disconnect()
-		return errors.Join(err, s.releaseSandbox(ctx, sandbox.Broken))
+		if dropErr := s.dropSandbox(ctx, sandbox.Broken); dropErr != nil {
+			return s.failCleanup(ctx, dropErr)
+		}
+		s.markParked(sandbox.Broken) // another save would only fail alike
+		return err
 	}
 	s.update(func() {
 		s.box = b

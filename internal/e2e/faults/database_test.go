@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/airlock-run/airlock/api"
@@ -19,6 +20,7 @@ func TestALockedDatabase(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
 	withWork(h, "s")
+	withWork(h, "other")
 	db := testenv.Must(sql.Open("sqlite", filepath.Join(h.Dir, "airlock.db")))
 	defer db.Close()
 	holder := testenv.Must(db.Conn(t.Context()))
@@ -26,10 +28,18 @@ func TestALockedDatabase(t *testing.T) {
 	testenv.Must(holder.ExecContext(t.Context(), "PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE"))
 
 	testenv.Same(t, "kept", h.Shell("s", "cat work"))
-	refuses(t, h, "rm --force s", "airlock.db is locked", "try again")
+	creation, checkpoint := []string{"create", "--empty", "--name", "new"}, []string{"checkpoint", "other", "first"}
+	refused := []*e2e.Process{h.Start(creation...), h.Start(checkpoint...), h.Start("rm", "--force", "s")}
+	for _, command := range refused {
+		if got := command.Wait(); got.Code != api.ExitAirlock || strings.Count(got.Stderr, "airlock.db is locked") != 1 || !strings.Contains(got.Stderr, "try again") {
+			t.Errorf("with the database locked: %s", got)
+		}
+	}
 	testenv.Same(t, api.StateParked, h.JSON[api.Session]("status", "s").State)
 
 	testenv.Must(holder.ExecContext(t.Context(), "ROLLBACK"))
+	h.OK(creation...)
+	h.OK(checkpoint...)
 	wantWork(t, h, "s")
 	h.KillServer()
 	wantWork(t, h, "s")
