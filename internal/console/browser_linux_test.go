@@ -49,6 +49,7 @@ func TestInChromium(t *testing.T) {
 		testenv.Check(t, disperse())
 	})
 
+	testenv.AvoidMidnight()
 	script := exec.CommandContext(t.Context(), node, "--test-reporter=spec", "testdata/browser.mjs")
 	script.Env = h.Command().Env
 	script.Env = append(script.Env, "PROGRAM="+h.Program, "CHROMIUM="+chromium, "SERVER="+server.URL, "HOSTILE="+hostile, "SCRATCH="+h.Project)

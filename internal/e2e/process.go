@@ -14,10 +14,11 @@ import (
 	"time"
 
 	"github.com/creack/pty"
+
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
-// patience bounds every wait, generously, since test machines are often overloaded.
-const patience = 2 * time.Minute
+const patience = testenv.Patience
 
 // Result is how a command ended.
 type Result struct {

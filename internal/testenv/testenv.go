@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"testing"
-	"time"
 )
 
 // Missing skips the test for want of a part. With AIRLOCK_TEST_REQUIRE=all it fails instead.
@@ -36,15 +35,4 @@ func Program(t testing.TB, name string) string {
 		Missing(t, "%s on PATH", name)
 	}
 	return path
-}
-
-// Eventually waits for a condition that raises no event of its own.
-func Eventually(t testing.TB, what string, condition func() bool) {
-	t.Helper()
-	const patience = time.Minute
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited %s for %s", patience, what)
-		}
-	}
 }

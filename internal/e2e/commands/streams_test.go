@@ -103,10 +103,17 @@ func TestStreamsAndExitCodes(t *testing.T) {
 
 func TestEndingACommand(t *testing.T) {
 	h := withSession(t)
-	const stubborn = `trap '' INT TERM; setsid sleep 600 & sleep 600 & echo ready; wait`
+	const stubborn = `trap '' INT TERM; setsid sleep 600 & sleep 600 & echo ready; : >/tmp/ready; wait`
 	for name, end := range map[string]func(*e2e.Home) (e2e.Result, int){
-		"timeout": func(h *e2e.Home) (e2e.Result, int) {
-			return h.Fails(api.ExitTimedOut, shell(stubborn, "--timeout", "2s"), "2s"), api.ExitTimedOut
+		"timeout": func(h *e2e.Home) (got e2e.Result, code int) {
+			h.Shell("s", "rm -f /tmp/ready")
+			for timeout := range testenv.Timeouts(t) {
+				limit := api.Duration(timeout).String()
+				if got = h.Fails(api.ExitTimedOut, shell(stubborn, "--timeout", limit), limit); h.Run(shell("test -e /tmp/ready")...).Code == 0 {
+					break
+				}
+			}
+			return got, api.ExitTimedOut
 		},
 		"Ctrl-C that is ignored": func(h *e2e.Home) (e2e.Result, int) {
 			p := h.Start(shell(stubborn)...)
@@ -180,7 +187,7 @@ func TestLimitsAreNamedAndSurvived(t *testing.T) {
 	if got := h.Shell("s", "rm big; nproc"); got != "1" {
 		t.Errorf("nproc is %s", got)
 	}
-	if got := h.Run("exec", "s", "--", "sh", "-c", `for i in $(seq 100); do sleep 1 & done; wait`); got.Code == 0 || !strings.Contains(got.Stderr, "limit 64") {
+	if got := h.Run("exec", "s", "--", "sh", "-c", `for i in $(seq 100); do tail -f --pid $$ -s 0.2 /dev/null & done`); got.Code == 0 || !strings.Contains(got.Stderr, "limit 64") {
 		t.Errorf("past the pid limit: %s", got)
 	}
 	testenv.Eventually(t, "a command to start again", func() bool { return h.Run(shell("true")...).Code == 0 })

@@ -13,7 +13,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -147,7 +146,7 @@ func TestExecKeepsHeadAndTail(t *testing.T) {
 const evaders = `trap '' TERM
 setsid sleep 600 & echo $!
 (setsid env -i sleep 600 >/dev/null 2>&1 & echo $!)
-bash -c 'ulimit -Sx 5; setsid sleep 600 & echo $!; echo ready; wait'`
+bash -c 'ulimit -Sx 5; setsid sleep 600 & echo $!; echo ready; : >ready; wait'`
 
 func TestEndingACommandEndsItsTreeAndNoOther(t *testing.T) {
 	t.Parallel()
@@ -172,19 +171,32 @@ func TestEndingACommandEndsItsTreeAndNoOther(t *testing.T) {
 		t.Errorf("cancelled: got %+v", output.Exit)
 	}
 
-	command.Timeout = api.Duration(time.Second)
-	result := testenv.Must(guest.Exec(t.Context(), api.ExecRequest{Command: command}))
-	wantGone(string(result.Stdout.Head))
-	if want := (api.Exit{Code: 124, Signal: 9, Reason: api.TimedOut, Message: "timed out after 1s"}); result.Exit != want || len(result.Stdout.Head) == 0 {
-		t.Errorf("timed out: got %+v", result)
+	wasReady := func() bool { return shell(t, guest, "rm ready").Exit.Code == 0 }
+	wasReady()
+	for timeout := range testenv.Timeouts(t) {
+		command.Timeout = api.Duration(timeout)
+		result := testenv.Must(guest.Exec(t.Context(), api.ExecRequest{Command: command}))
+		if !wasReady() {
+			continue
+		}
+		wantGone(string(result.Stdout.Head))
+		if want := (api.Exit{Code: 124, Signal: 9, Reason: api.TimedOut, Message: "timed out after " + command.Timeout.String()}); result.Exit != want || len(result.Stdout.Head) == 0 {
+			t.Errorf("timed out: got %+v", result)
+		}
+		break
 	}
 
-	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-	defer cancel()
-	result, err := guest.Exec(ctx, api.ExecRequest{Command: guesttest.Shell(evaders)})
-	wantGone(string(result.Stdout.Head))
-	if !errors.Is(err, context.DeadlineExceeded) || result.Exit.Reason != api.Cancelled {
-		t.Errorf("context ended: got %+v, %v", result, err)
+	for timeout := range testenv.Timeouts(t) {
+		ctx, cancel := context.WithTimeout(t.Context(), timeout)
+		result, err := guest.Exec(ctx, api.ExecRequest{Command: guesttest.Shell(evaders)})
+		if cancel(); !wasReady() {
+			continue
+		}
+		wantGone(string(result.Stdout.Head))
+		if !errors.Is(err, context.DeadlineExceeded) || result.Exit.Reason != api.Cancelled {
+			t.Errorf("context ended: got %+v, %v", result, err)
+		}
+		break
 	}
 
 	if !alive(daemon) {

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/testenv"
@@ -54,12 +53,17 @@ func (f *Fixture) testCommands(t *testing.T, s *Sandbox) {
 }
 
 func testEndings(t *testing.T, s *Sandbox) {
-	const stubborn = `setsid sleep 7020 & (trap '' TERM; exec sleep 7020) & (setsid sleep 7020 &); echo partial; sleep 7020`
+	const stubborn = `setsid sleep 7020 & (trap '' TERM; exec sleep 7020) & (setsid sleep 7020 &); echo partial; : >/tmp/partial; sleep 7020`
 
 	t.Run("Timeout", func(t *testing.T) {
-		command := Shell(stubborn)
-		command.Timeout = api.Duration(time.Second)
-		result := s.Do(t, command)
+		var result api.ExecResult
+		for timeout := range testenv.Timeouts(t) {
+			command := Shell(stubborn)
+			command.Timeout = api.Duration(timeout)
+			if result = s.Do(t, command); s.Do(t, Shell(`test -e /tmp/partial`)).Exit.Code == 0 {
+				break
+			}
+		}
 		if result.Exit.Code != 124 || result.Exit.Reason != api.TimedOut || string(result.Stdout.Head) != "partial\n" {
 			t.Errorf("got %+v and %q, want 124 and the output so far", result.Exit, result.Stdout.Head)
 		}
