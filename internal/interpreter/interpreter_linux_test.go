@@ -159,7 +159,7 @@ func TestTimeoutKeepsStateOrSaysThatItIsLost(t *testing.T) {
 		{api.JavaScript, "var x = 1", "new Promise(() => {})", "console.log(x)", kept},
 		{api.Bash, "x=1", "while :; do :; done", "echo $x", kept},
 		{api.Bash, "x=1", "f() { while :; do sleep 600; done; }; while :; do f; done; x=2", "echo $x", kept},
-		{api.Python, "x = 1", "import signal; signal.signal(2, signal.SIG_IGN)\nwhile True: signal.pause()", "print(globals().get('x'))", lost},
+		{api.Python, "import signal; signal.signal(2, signal.SIG_IGN); x = 1", "while True: signal.pause()", "print(globals().get('x'))", lost},
 	} {
 		f.expect(api.CodeRequest{Language: c.language, Code: c.set}, "")
 		f.expect(api.CodeRequest{Language: c.language, Code: c.endless, Timeout: api.Duration(300 * time.Millisecond)}, c.after)

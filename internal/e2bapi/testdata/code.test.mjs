@@ -1,6 +1,6 @@
 import { test } from "node:test";
 import { NotFoundError, Sandbox, TimeoutError } from "@e2b/code-interpreter";
-import { assert, create, eventually } from "./support.mjs";
+import { assert, create, eventually, patience } from "./support.mjs";
 
 test("runs keep their state and report everything", async (t) => {
   const sandbox = await create(t, { envs: { A: "sandbox" } }, Sandbox);
@@ -23,7 +23,7 @@ test("runs keep their state and report everything", async (t) => {
 
 test("rich results", async (t) => {
   const sandbox = await create(t, {}, Sandbox);
-  const { results, error } = await sandbox.runCode("import matplotlib.pyplot as plt, pandas\nplt.plot([1, 2])\nplt.show()\npandas.DataFrame({'a': [1, 2]})");
+  const { results, error } = await sandbox.runCode("import matplotlib.pyplot as plt, pandas\nplt.plot([1, 2])\nplt.show()\npandas.DataFrame({'a': [1, 2]})", { timeoutMs: patience });
   assert.ifError(error);
   assert.equal(Buffer.from(results[0].png, "base64").toString("latin1", 1, 4), "PNG");
   assert.deepEqual([results[0].isMainResult, results[1].isMainResult, results[1].data], [false, true, { a: [1, 2] }]);
@@ -75,7 +75,7 @@ PIL.Image.new("L", (1, 1)).show()
 plt.plot([1]); plt.savefig("a.png"); plt.close()
 %matplotlib inline
 plt.plot([2]); plt.show()
-Image("a.png")`);
+Image("a.png")`, { timeoutMs: patience });
   assert.ifError(error);
   assert.deepEqual(results.map((result) => result.formats()[0]), ["html", "markdown", "latex", "png", "png", "png", "png"]);
   assert.deepEqual([results[0].html, results[5].chart.type, results[6].png], ["<b>", "line", Buffer.from(await sandbox.files.read("a.png", { format: "bytes" })).toString("base64")]);

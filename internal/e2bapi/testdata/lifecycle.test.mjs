@@ -179,7 +179,8 @@ test("metrics", async (t) => {
   const sandbox = await create(t);
   await sandbox.files.write("big", new Uint8Array(8 << 20).buffer);
   const [sample] = await sandbox.getMetrics();
-  assert(sample.memUsed > 0 && sample.cpuUsedPct > 0 && sample.diskUsed >= 8 << 20, JSON.stringify(sample));
+  await eventually(async () => (await sandbox.getMetrics()).at(-1).diskUsed >= 8 << 20); // it is measured every few seconds
+  assert(sample.memUsed > 0 && sample.cpuUsedPct > 0, JSON.stringify(sample));
   assert.partialDeepStrictEqual(sample, { cpuCount: 2, memTotal: 4 * 2 ** 30, diskTotal: 10 * 2 ** 30 });
   assert.deepEqual(await Sandbox.getMetrics(sandbox.sandboxId, { start: new Date(0), end: new Date(1e6) }), []);
 });

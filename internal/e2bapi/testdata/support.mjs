@@ -4,6 +4,9 @@ import * as e2b from "e2b";
 
 export { assert, sleep };
 
+/** For what may take longer than the SDKs' minute on an overloaded machine. */
+export const patience = 240_000;
+
 /** Makes a sandbox that is killed when the test ends. */
 export async function create(t, options = {}, Sandbox = e2b.Sandbox) {
   const sandbox = await Sandbox.create(options);
@@ -16,8 +19,8 @@ export async function sh(sandbox, command, options) {
 }
 
 export async function eventually(condition) {
-  for (const deadline = Date.now() + 60_000; !(await condition()); await sleep(20)) {
-    assert(Date.now() < deadline, `waited a minute for ${condition}`);
+  for (const deadline = Date.now() + patience; !(await condition()); await sleep(20)) {
+    assert(Date.now() < deadline, `waited in vain for ${condition}`);
   }
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/client"
 	"github.com/airlock-run/airlock/internal/e2e"
+	"github.com/airlock-run/airlock/internal/testenv"
 )
 
 // target is where a crash test's sandboxes run.
@@ -178,12 +179,17 @@ func (w *world) remove(ctx context.Context) error {
 // check requires that every acknowledged session is whole, and that the one in doubt is whole or gone.
 func (w *world) check(when string) {
 	ctx := w.t.Context()
-	sessions, err := w.c.Sessions(ctx, api.SessionQuery{})
-	w.must(err)
 	found := map[string]api.State{}
-	for _, session := range sessions {
-		found[session.Name] = session.State
-	}
+	// A server that is slow to adopt its sessions answers first, and adopts the rest meanwhile.
+	testenv.Eventually(w.t, "the witness to be running after "+when, func() bool {
+		sessions, err := w.c.Sessions(ctx, api.SessionQuery{})
+		w.must(err)
+		clear(found)
+		for _, session := range sessions {
+			found[session.Name] = session.State
+		}
+		return found["witness"] == api.StateRunning
+	})
 	if state, ok := found[w.inDoubt]; !ok {
 		delete(w.files, w.inDoubt)
 	} else if state == api.StateSetupFailed {
@@ -192,8 +198,8 @@ func (w *world) check(when string) {
 		delete(found, w.inDoubt)
 	}
 	w.inDoubt = ""
-	if len(found) != len(w.files)+1 || found["witness"] != api.StateRunning {
-		w.t.Fatalf("after %s: the server has %v; it acknowledged %v and a running witness", when, found, w.files)
+	if len(found) != len(w.files)+1 {
+		w.t.Fatalf("after %s: the server has %v; it acknowledged %v and the witness", when, found, w.files)
 	}
 	for session, files := range w.files {
 		result, err := w.c.Exec(ctx, session, api.ExecRequest{Argv: append([]string{"cat", "/dev/null"}, files...)})

@@ -36,7 +36,8 @@ func newUser(t *testing.T) user {
 	testenv.Program(t, "git")
 	u := user{e2e.New(t), t}
 	u.Env = []string{"HOME=" + u.Path("user"), "XDG_CONFIG_HOME=", "GIT_CONFIG_NOSYSTEM=1"}
-	u.Write(u.Path("user/.gitconfig"), "[user]\nname=A\nemail=a@example.com\n[init]\ndefaultBranch=main\n[protocol \"file\"]\nallow=always\n")
+	u.Write(u.Path("user/.gitconfig"), "[user]\nname=A\nemail=a@example.com\n[init]\ndefaultBranch=main\n[protocol \"file\"]\nallow=always\n"+
+		"[maintenance]\nauto=false\n") // which since git 2.47 goes on writing after a commit has returned
 	return u
 }
 

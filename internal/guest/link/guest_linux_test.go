@@ -172,7 +172,9 @@ func TestDiskLimitHoldsForShortCommandsAndUploads(t *testing.T) {
 	guest := startWithDiskLimit(t)
 	testenv.WantFault(t, guest.WriteFile(t.Context(), "upload", 0, strings.NewReader(strings.Repeat("x", 64<<20))), fault.Exhausted)
 	for i := range 8 {
-		if got := shell(t, guest, fmt.Sprintf("sleep 0.02; head -c 16M /dev/zero >%d", i)).Exit; got.Reason != api.DiskLimit {
+		// Input comes only after the start has been answered, and so after the command has been given its limits.
+		request := api.ExecRequest{Command: guesttest.Shell(fmt.Sprintf("read go; head -c 16M /dev/zero >%d", i)), Input: []byte("\n")}
+		if got := testenv.Must(guest.Exec(t.Context(), request)).Exit; got.Reason != api.DiskLimit {
 			t.Errorf("command %d: got %+v", i, got)
 		}
 	}

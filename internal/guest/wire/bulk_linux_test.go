@@ -112,12 +112,14 @@ func TestAStalledSplicedStreamHoldsUpNoOtherAndPassesOnAReset(t *testing.T) {
 	awaitPipes(t, canSplice())
 
 	client, server := tunnel()
-	go func() {
-		_, _ = server.Write(make([]byte, 8*spliceAfter))
-		ResetConn(server)
-	}()
-	if n, err := io.Copy(io.Discard, client); err == nil || n < spliceAfter {
-		t.Errorf("a stream that was reset gave %d bytes and %v", n, err)
+	go func() { _, _ = server.Write(make([]byte, 8*spliceAfter)) }()
+	// A reset drops what is on its way, which can be all of it.
+	if _, err := io.CopyN(io.Discard, client, 3*spliceAfter); err != nil {
+		t.Fatal(err)
+	}
+	ResetConn(server)
+	if n, err := io.Copy(io.Discard, client); err == nil {
+		t.Errorf("a stream that was reset ended well, after %d more bytes", n)
 	}
 	ResetConn(reader)
 	if err := <-flooded; err == nil {

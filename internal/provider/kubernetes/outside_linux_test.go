@@ -18,7 +18,7 @@ func TestAServerOutsideTheCluster(t *testing.T) {
 	n := enforced(t)
 	h := e2e.New(t)
 	use := func(namespace string) {
-		h.Configure(fmt.Sprintf("default_provider = 'kubernetes'\ndefault_image = %q\n[kubernetes]\nkubeconfig = %q\nnamespace = %q\nguest_image = %q\nrequest_percent = 1",
+		h.Configure(fmt.Sprintf("default_provider = 'kubernetes'\ndefault_image = %q\n[kubernetes]\nkubeconfig = %q\nnamespace = %q\nguest_image = %q\nrequest_percent = 1\npolicy_timeout = '2m'",
 			kubetest.BusyboxImage, n.Kubeconfig, namespace, kubetest.AirlockImage))
 	}
 	use(n.name)

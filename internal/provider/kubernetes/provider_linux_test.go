@@ -50,8 +50,10 @@ func TestASandboxIsCutOffAndHoldsNothing(t *testing.T) {
 	s := f.Start(t, spec)
 
 	pod, canary := n.pod(labelName+"="+spec.Name), n.pods(labelRole + "=" + roleCanary)[0]
-	connect := fmt.Sprintf(`nc -w 1 %s 7421 </dev/null`, canary.Status.PodIPs[0].IP)
-	s.Refuses(t, connect)
+	connect := func(seconds int) string {
+		return fmt.Sprintf(`nc -w %d %s 7421 </dev/null`, seconds, canary.Status.PodIPs[0].IP)
+	}
+	s.Refuses(t, connect(1))
 	s.Want(t, `test ! -e /var/run/secrets; test ! -e /run/secrets; hostname; cat /etc/resolv.conf`, "airlock\nnameserver 127.0.0.1")
 	s.Want(t, `stat -c '%u %a' /workspace ~ /tmp`, "1000 755\n1000 755\n1000 1777")
 	s.Want(t, `stat -c %a `+guestPath, "111")
@@ -61,7 +63,7 @@ func TestASandboxIsCutOffAndHoldsNothing(t *testing.T) {
 	}
 	// The same command passes without the filter, so it was the filter that stopped it.
 	testenv.Check(t, n.Lapse(pod.Status.PodIPs[0].IP))
-	s.Want(t, connect, "")
+	s.Want(t, connect(100), "")
 
 	// The canary is replaced if it goes, and a start changes no file's mode.
 	s.Want(t, `echo key >private; chmod 600 private`, "")
