@@ -52,6 +52,7 @@ type Session struct {
 	Timings  []Timing          `json:"timings,omitempty"`
 
 	MissingCredentials []string     `json:"missing_credentials,omitempty" doc:"Credentials and model keys that the server lost in a restart, and that a client must supply again."`
+	Tightened          []string     `json:"tightened,omitempty" doc:"How its profile has cut the session down since it was created."`
 	Spend              []ModelUsage `json:"spend,omitempty" doc:"By model."`
 	Budget             float64      `json:"budget,omitempty"`
 

@@ -80,6 +80,7 @@ func (s status) summary() [][]string {
 		{"usage", usage},
 		{"network", cmp.Or(strings.Join(s.Allow, ", "), "none")},
 		{"missing credentials", strings.Join(s.MissingCredentials, ", ")},
+		{"profile tightened", strings.Join(s.Tightened, ", ")},
 		{"spend", spending(s.Session)},
 		{"withheld", strings.Join(s.Withheld, ", ")},
 		{"created", relativeTime(s.CreatedAt)},

@@ -82,12 +82,7 @@ func (p *Planner) planModel(caller Caller, profileName string, profile config.Pr
 		}
 	}
 	if route.Key != "" {
-		// With the caller's own key, a route is a way out to the vendor.
-		vendor, _ := url.Parse(route.Protocol.Vendor())
-		if offered && own.Upstream == "" {
-			return Model{ModelRoute: route}, nil
-		}
-		return Model{ModelRoute: route}, p.CheckAgentRules(caller, profileName, []string{vendor.Host + ":443"})
+		return Model{ModelRoute: route}, p.checkOwnKey(caller, profileName, profile, route.Protocol)
 	}
 
 	if !offered || route.Upstream != "" {
@@ -106,6 +101,15 @@ func (p *Planner) planModel(caller Caller, profileName string, profile config.Pr
 	route.Upstream, route.Bearer = own.Upstream, own.Bearer
 	route.Key, err = own.From.Read()
 	return Model{ModelRoute: route, FromProfile: true}, err
+}
+
+// checkOwnKey treats a route with the caller's own key as the way out to the vendor that it is.
+func (p *Planner) checkOwnKey(caller Caller, profileName string, profile config.Profile, protocol api.ModelProtocol) error {
+	if own, offered := profileRoute(profile, protocol); offered && own.Upstream == "" {
+		return nil
+	}
+	vendor, _ := url.Parse(protocol.Vendor())
+	return p.CheckAgentRules(caller, profileName, []string{vendor.Host + ":443"})
 }
 
 // checkRoute does not echo the upstream, which may hold a password.

@@ -47,6 +47,9 @@ type Plan struct {
 	Models      []Model               `json:"models,omitempty"`
 	Budget      float64               `json:"budget,omitempty"` // US dollars; zero is no limit
 
+	ProfileCredentials []api.Credential `json:"profile_credentials,omitempty"` // those of Credentials that the server holds
+	Exceptions         Exceptions       `json:"exceptions,omitzero"`
+
 	Setup Setup `json:"setup"`
 	Agent Agent `json:"agent"`
 

@@ -136,21 +136,27 @@ func (plan *Plan) mergeNetwork(profile config.Profile, request api.CreateRequest
 	hasSecrets := usesProfileSecrets(profile, request) || len(request.Setup.Secrets)+len(request.Setup.SecretFiles) > 0
 	plan.Setup.Public = !hasSecrets && !profile.Setup.Restricted
 
-	plan.Hosts = map[string]netip.Addr{}
-	for _, hosts := range []map[string]string{profile.Hosts, request.Hosts} {
+	plan.Hosts, err = parseHosts(profile.Hosts, request.Hosts)
+	return err
+}
+
+// parseHosts lets a later list win.
+func parseHosts(lists ...map[string]string) (map[string]netip.Addr, error) {
+	parsed := map[string]netip.Addr{}
+	for _, hosts := range lists {
 		for name, address := range hosts {
 			host, err := netrule.CanonicalHost(name)
 			if err != nil {
-				return fmt.Errorf("added host: %w", err)
+				return nil, fmt.Errorf("added host: %w", err)
 			}
 			addr, err := netip.ParseAddr(address)
 			if err != nil {
-				return invalid("%q, given for the host %s, is not an IP address", address, host).Fix("write NAME:IP")
+				return nil, invalid("%q, given for the host %s, is not an IP address", address, host).Fix("write NAME:IP")
 			}
-			plan.Hosts[host] = addr.Unmap()
+			parsed[host] = addr.Unmap()
 		}
 	}
-	return nil
+	return parsed, nil
 }
 
 func overlay(under, over map[string]string) map[string]string {

@@ -80,6 +80,7 @@ func gatherSecrets(profile config.Profile, request api.CreateRequest, plan *Plan
 	for _, credential := range secrets.Credentials {
 		plan.Credentials = append(plan.Credentials, api.Credential{Name: credential.Name, Host: credential.Host})
 	}
+	plan.ProfileCredentials = slices.Clone(plan.Credentials[:len(profile.Credentials)])
 	plan.Repo, secrets.RepoUser, err = splitRepoUser(plan.Repo)
 	return secrets, err
 }

@@ -20,6 +20,7 @@ const (
 	Ended        Reason = "its work ended"
 	Requested    Reason = "a user asked"
 	Overspent    Reason = "its user reached the daily cap on spend"
+	Barred       Reason = "its profile no longer allows it"
 	Killed       Reason = "it was removed"
 	Incompatible Reason = "its configuration changed"
 	Disallowed   Reason = "the server no longer allows its provider or image"
@@ -28,7 +29,7 @@ const (
 
 // parks is the one place that decides between stopping a sandbox and deleting it.
 func (r Reason) parks() bool {
-	return r == IdleExpired || r == Evicted || r == Ended || r == Requested || r == Overspent
+	return r == IdleExpired || r == Evicted || r == Ended || r == Requested || r == Overspent || r == Barred
 }
 
 const teardownTimeout = 2 * time.Minute

@@ -24,6 +24,9 @@ type Changes struct {
 // expired session answers from what was stored when its sandbox stopped.
 func (s *Session) Changes(ctx context.Context, paths []string) (Changes, error) {
 	err := s.locked(ctx, func(ctx context.Context) error {
+		if err := s.examineIfBarred(ctx); err != nil {
+			return err
+		}
 		state, rec := s.view()
 		switch {
 		case state == api.StateSetupFailed:

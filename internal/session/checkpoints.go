@@ -176,6 +176,7 @@ func (s *Session) Fork(ctx context.Context, request api.ForkRequest, options Cre
 		err := s.locked(ctx, func(ctx context.Context) (err error) {
 			if from, err = s.origin(ctx, request.Checkpoint, options.Surroundings); err == nil {
 				child.inherit(from)
+				child.update(func() { child.rec.Granted, child.rec.Cuts = rec.Granted, rec.Cuts })
 			}
 			return err
 		})
@@ -193,6 +194,13 @@ func (s *Session) forkPoint(ctx context.Context, name string) (checkpoint, error
 		return checkpoint{}, s.checkWakeable(state, &rec)
 	}
 	if name != "" {
+		h, err := s.probe(ctx)
+		if err == nil {
+			err = s.checkRunnable(h)
+		}
+		if err != nil {
+			return checkpoint{}, err
+		}
 		return s.findCheckpoint(name)
 	}
 	var got workspace.Captured

@@ -150,6 +150,11 @@ func (s *Session) SupplyCredentials(ctx context.Context, values map[string]strin
 // ChangeEgress changes what the agent phase may reach, at once and for good. It never wakes the session.
 func (s *Session) ChangeEgress(ctx context.Context, caller plan.Caller, change api.EgressChange) error {
 	return s.changeRules(ctx, func(p *plan.Plan) (err error) {
+		if caller.Operator && s.bound() {
+			if err := p.Except(change); err != nil {
+				return err
+			}
+		}
 		p.Agent.Allow, p.Deny, err = s.m.planner.ChangeRules(caller, p, change)
 		return cmp.Or(err, s.m.planner.SetBudget(caller, p, change.Budget))
 	})
@@ -168,7 +173,14 @@ func (s *Session) changeRules(ctx context.Context, change func(*plan.Plan) error
 		}
 		allow, deny := rec.Plan.Agent.Allow, rec.Plan.Deny
 		s.update(func() {
-			s.rec.Plan.Agent.Allow, s.rec.Plan.Deny, s.rec.Plan.Budget = allow, deny, rec.Plan.Budget
+			set := func(p *plan.Plan) *plan.Plan {
+				p.Agent.Allow, p.Deny, p.Budget, p.Exceptions = allow, deny, rec.Plan.Budget, rec.Plan.Exceptions
+				return p
+			}
+			if set(&s.rec.Plan); s.rec.Granted != nil { // or the next restart would undo the change
+				s.rec.Granted = set(new(*s.rec.Granted))
+				_, s.rec.Cuts = s.m.planner.Confine(*s.rec.Granted)
+			}
 			if s.network.meter != nil {
 				s.network.meter.SetBudget(rec.Plan.Budget)
 			}

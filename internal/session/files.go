@@ -115,7 +115,8 @@ func (s *Session) capture(ctx context.Context, b *box, against *workspace.Baseli
 	})
 	_, rec := s.view()
 	err = s.transfer(ctx, func(ctx context.Context, v *workspace.Volume) error {
-		got, err = v.Capture(ctx, b.Guest, workspace.CaptureOptions{Against: against, MaxBytes: int64(rec.Plan.Limits.Disk)})
+		// What was written under an earlier, larger limit must still come out.
+		got, err = v.Capture(ctx, b.Guest, workspace.CaptureOptions{Against: against, MaxBytes: int64(rec.granted().Limits.Disk)})
 		return err
 	})
 	return got, err

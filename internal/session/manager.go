@@ -98,6 +98,9 @@ func Open(ctx context.Context, o Options) (*Manager, error) {
 			}
 		}
 	}
+	if err := each(m.all(), func(s *Session) error { return s.confine(ctx) }); err != nil {
+		return nil, err
+	}
 	for _, s := range m.all() {
 		s.update(func() { s.awaitTerm(0) })
 	}

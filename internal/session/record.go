@@ -21,6 +21,10 @@ type record struct {
 	Labels    map[string]string `json:"labels,omitempty"`
 	Retention api.Retention     `json:"retention"`
 
+	// Granted is Plan as it was before a change of its profile cut it down, if one ever has.
+	Granted *plan.Plan `json:"granted,omitempty"`
+	Cuts    []string   `json:"cuts,omitempty"`
+
 	Image    provider.Image `json:"image"`
 	Controls []api.Control  `json:"controls"`
 	Volume   string         `json:"volume,omitempty"`

@@ -100,6 +100,9 @@ func (s *Session) checkNothingUnapplied(ctx context.Context) error {
 
 // refresh brings what is known of the session's files up to date, waking it only if it must. The caller has the turn.
 func (s *Session) refresh(ctx context.Context) error {
+	if err := s.examineIfBarred(ctx); err != nil {
+		return err
+	}
 	if _, rec := s.view(); !rec.Files.Stale {
 		return nil
 	}

@@ -35,6 +35,9 @@ func (s *Session) expire(ctx context.Context) error {
 	if s.scratch() {
 		return s.destroy(ctx)
 	}
+	if err := s.examineIfBarred(ctx); err != nil {
+		return err
+	}
 	_, rec := s.view()
 	if rec.Files.Stale {
 		if _, err := s.wake(ctx); err != nil {

@@ -71,6 +71,7 @@ func (s *Session) Info() api.Session {
 		Commit: rec.Files.Commit, Changed: rec.Files.Changed, Pinned: rec.Retention.Pinned, Timings: rec.Timings,
 		CreatedAt: s.created, UsedAt: rec.UsedAt, ExpiresAt: expiry(state, &rec),
 		Allow: ruleTexts(rec.Plan.Agent.Allow), MissingCredentials: s.missingCredentials(), Spend: rec.Spend, Budget: rec.Plan.Budget,
+		Tightened: rec.Cuts,
 	}
 	return info
 }

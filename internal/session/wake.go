@@ -33,18 +33,11 @@ func (s *Session) wake(ctx context.Context) (_ *box, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.admit(ctx); err != nil {
+	if err := s.checkRunnable(h); err != nil {
 		return nil, err
 	}
-	b, err := s.startSandbox(ctx, h, api.PhaseAgent)
+	b, err := s.connect(ctx, h)
 	if err != nil {
-		s.releaseSlot()
-		return nil, cmp.Or(s.checkVolume(ctx, h.Provider), err)
-	}
-
-	if err := s.finishRollback(ctx, b); err != nil {
-		b.disconnect()
-		s.releaseSlot()
 		return nil, err
 	}
 	resumed := b.Info.Configured && (awake(state) || state == api.StateFrozen)
@@ -66,6 +59,24 @@ func (s *Session) wake(ctx context.Context) (_ *box, err error) {
 	}
 	s.timed(api.StageAcquireTotal, "", started)
 	return b, s.publish(ctx, b)
+}
+
+// connect gets the session a place and a running sandbox over its files. The caller has the turn.
+func (s *Session) connect(ctx context.Context, h host) (*box, error) {
+	if err := s.admit(ctx); err != nil {
+		return nil, err
+	}
+	b, err := s.startSandbox(ctx, h, api.PhaseAgent)
+	if err != nil {
+		s.releaseSlot()
+		return nil, cmp.Or(s.checkVolume(ctx, h.Provider), err)
+	}
+	if err := s.finishRollback(ctx, b); err != nil {
+		b.disconnect()
+		s.releaseSlot()
+		return nil, err
+	}
+	return b, nil
 }
 
 func (s *Session) checkWakeable(state api.State, rec *record) error {
@@ -180,7 +191,9 @@ func (s *Session) adopt(ctx context.Context) error {
 		if _, err = s.wake(ctx); err == nil || ctx.Err() != nil {
 			return err
 		}
-		if status.Reason = fault.Describe(err); fault.Is(err, fault.Denied) {
+		if status.Reason = fault.Describe(err); errors.Is(err, errBarred) {
+			reason = sandbox.Barred
+		} else if fault.Is(err, fault.Denied) {
 			reason = sandbox.Disallowed
 		}
 	}

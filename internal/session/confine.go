@@ -1,0 +1,94 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/fault"
+	"github.com/airlock-run/airlock/internal/plan"
+	"github.com/airlock-run/airlock/internal/sandbox"
+)
+
+// errBarred marks a session whose profile lets it run no more commands.
+var errBarred = errors.New("can no longer run commands")
+
+// bound reports whether the session's profile is a ceiling for it.
+func (s *Session) bound() bool { return s.owner != plan.Operator.User }
+
+// confine holds a session that has just been loaded to its profile. Settings change only with a
+// restart, so this covers every later adoption, wake and fork. What it takes is kept in the
+// record, so that one start with the wrong settings does no lasting harm.
+func (s *Session) confine(ctx context.Context) error {
+	state, rec := s.view()
+	if !s.bound() || state == api.StateSetupFailed || state == api.StateClosed {
+		return nil
+	}
+	granted := rec.granted()
+	confined, cuts := s.m.planner.Confine(*granted)
+	if rec.Granted == nil && len(cuts) == 0 {
+		s.update(func() { s.rec.Plan = confined })
+		return nil
+	}
+	if awake(state) || state == api.StateFrozen { // to give these back would end its processes
+		current, _ := s.m.planner.Confine(rec.Plan)
+		confined.Limits, confined.Mounts = current.Limits, current.Mounts
+	}
+	s.update(func() { s.rec.Plan, s.rec.Granted, s.rec.Cuts = confined, granted, cuts })
+	if len(cuts) > 0 && !slices.Equal(cuts, rec.Cuts) {
+		s.emit(api.EventNotice, "the profile %q has changed, so the session now has %s; for more, ask the operator or create a session with another profile",
+			granted.Profile, strings.Join(cuts, ", "))
+	}
+	return s.save(ctx)
+}
+
+// granted returns the plan as it was before any change of its profile cut it down.
+func (rec *record) granted() *plan.Plan {
+	if rec.Granted != nil {
+		return rec.Granted
+	}
+	return new(rec.Plan)
+}
+
+// checkRunnable fails with errBarred, if it fails.
+func (s *Session) checkRunnable(h host) error {
+	if !s.bound() {
+		return nil
+	}
+	_, rec := s.view()
+	if err := s.m.planner.CheckRunnable(&rec.Plan, h.Controls); err != nil {
+		return fault.New(fault.Denied, "session %s %w: %s", s.id, errBarred, err.Error()).
+			Fix("its files are kept: take its changes with `airlock diff %s` or `airlock apply %[1]s` and create a new session, or ask the operator to restore the settings", s.id)
+	}
+	return nil
+}
+
+// examineIfBarred brings what is known of the files up to date for a session that cannot wake,
+// in a sandbox where only the guest runs and that no caller gets. The caller has the turn.
+func (s *Session) examineIfBarred(ctx context.Context) error {
+	state, rec := s.view()
+	if !s.bound() || !rec.Files.Stale || s.liveBox() != nil || s.checkWakeable(state, &rec) != nil {
+		return nil
+	}
+	h, err := s.probe(ctx)
+	if err != nil || s.checkRunnable(h) == nil {
+		return err
+	}
+	if awake(state) || state == api.StateFrozen {
+		if err := s.releaseSandbox(ctx, sandbox.Barred); err != nil {
+			return err
+		}
+	}
+	b, err := s.connect(ctx, h)
+	if err != nil {
+		return err
+	}
+	if err = killAll(ctx, b); err == nil {
+		err = s.examine(ctx, b)
+	}
+	b.disconnect()
+	s.update(func() { s.rec.Files.Stale = err != nil })
+	return errors.Join(err, s.releaseSandbox(ctx, sandbox.Barred))
+}
