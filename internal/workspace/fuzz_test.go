@@ -1,13 +1,31 @@
 package workspace
 
 import (
+	"crypto/sha1"
+	"crypto/sha256"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/airlock-run/airlock/internal/tree"
 )
+
+func FuzzGitIndex(f *testing.F) {
+	entry := string(make([]byte, 40+sha1.Size+2))
+	f.Add([]byte("DIRC\x00\x00\x00\x02\x00\x00\x00\x02" + entry + "a\x00" + entry + "b\x00"))
+	f.Add([]byte("DIRC\x00\x00\x00\x04\x00\x00\x00\x02" + entry + "\x00d/a\x00" + entry + "\x01b\x00"))
+	f.Fuzz(func(t *testing.T, index []byte) {
+		for _, idLength := range []int{sha1.Size, sha256.Size} {
+			trackedPaths(index, idLength, func(path []byte) {
+				if len(path) > tree.MaxPath || slices.Contains(path, 0) {
+					t.Errorf("visited %q", path)
+				}
+			})
+		}
+	})
+}
 
 // A crash can leave anything after a pack's magic, and in its index.
 func FuzzPack(f *testing.F) {

@@ -5,6 +5,9 @@ package setup_test
 
 import (
 	"context"
+	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -47,10 +50,17 @@ func TestThePhasesShareFilesAndExportsAndNothingElse(t *testing.T) {
 	h := e2e.New(t)
 	h.Env = append(h.Env, "OF_THE_SHELL=leaked")
 	h.Write(".venv/bin/activate", `export VIRTUAL_ENV=$PWD/.venv PATH=$PWD/.venv/bin:$PATH`)
+	seconds := fmt.Sprint("7654.", os.Getpid())
 	id := h.OK("create", "--env", "PLAIN=1", "--env", "DROPPED=1",
 		"--setup", `export A='b "c"`+"\n"+`d'; LOCAL=1; unset DROPPED; . .venv/bin/activate; mkdir sub; cd sub`,
 		"--setup", `echo "$LOCAL" > built; echo home > ~/kept; echo tmp > /tmp/gone`,
-		"--setup", `setsid sleep 7654 >/dev/null 2>&1 &`)
+		"--setup", "setsid sleep "+seconds+" >/dev/null 2>&1 &")
+	// Only the host can tell: the agent's sandbox would not see a process of another.
+	for _, file := range testenv.Must(filepath.Glob("/proc/[0-9]*/cmdline")) {
+		if cmdline, _ := os.ReadFile(file); string(cmdline) == "sleep\x00"+seconds+"\x00" {
+			t.Errorf("setup's process lives on, as %s", filepath.Dir(file))
+		}
+	}
 
 	const show = `echo "$A|$PLAIN|${DROPPED-}${LOCAL-}${OF_THE_SHELL-}|$VIRTUAL_ENV|${PATH%%:*}"`
 	const want = "b \"c\"\nd|1||/workspace/.venv|/workspace/.venv/bin"
