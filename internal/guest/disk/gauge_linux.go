@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	blockSize = 512
+	// BlockSize is the unit in which the kernel counts blocks, in files and in writes.
+	BlockSize = 512
 	// entrySize is the least that an entry counts for, since inodes run out too.
 	entrySize = 256
 	// Others on the filesystem can hide growth by freeing space, so a measurement
@@ -58,7 +59,7 @@ type Gauge struct {
 	paths   []string
 	last    Reading
 	filled  int64 // the filesystems' use when last looked at
-	growth  int64 // the sum of its rises since the last walk began
+	growth  int64 // the sum of its rises, and of what Wrote counted, since the last walk began
 	staleAt time.Time
 }
 
@@ -80,6 +81,14 @@ func (g *Gauge) Last() Reading {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.last
+}
+
+// Wrote counts bytes that the sandbox has written, which others cannot hide by freeing space.
+// They may show in the filesystem's use as well, which only brings a walk forward.
+func (g *Gauge) Wrote(bytes int64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.growth += bytes
 }
 
 // Check costs microseconds unless the limit is in reach.
@@ -157,7 +166,7 @@ func (t *tally) add(stat *unix.Stat_t) (fresh bool) {
 		}
 		t.seen[id] = true
 	}
-	t.used += max(stat.Blocks*blockSize, entrySize)
+	t.used += max(stat.Blocks*BlockSize, entrySize)
 	return true
 }
 

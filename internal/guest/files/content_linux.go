@@ -159,6 +159,7 @@ func (s Service) fill(d *draft, content io.Reader) error {
 	buf := make([]byte, copyBuffer)
 	for {
 		n, err := io.CopyBuffer(slowFile{d.file}, io.LimitReader(content, diskCheckStep), buf)
+		s.Disk.Wrote(n)
 		if err = errors.Join(err, s.Disk.Check().Err()); err != nil || n < diskCheckStep {
 			return err
 		}

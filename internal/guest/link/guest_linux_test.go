@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -180,6 +181,26 @@ func TestDiskLimitHoldsForShortCommandsAndUploads(t *testing.T) {
 	}
 	wantOutput(t, guest, `test $(du -sm . | cut -f1) -lt 80 && rm * && echo bounded`, "bounded\n")
 	wantOutput(t, guest, `head -c 1M /dev/zero >file && echo ok`, "ok\n")
+}
+
+func TestDiskLimitHoldsWhileOthersFreeSpace(t *testing.T) {
+	t.Parallel()
+	for name, write := range map[string]func(*link.Guest) bool{
+		"a command": func(guest *link.Guest) bool {
+			return shell(t, guest, "head -c 10M /dev/zero >big").Exit.Reason == api.DiskLimit
+		},
+		"an upload": func(guest *link.Guest) bool {
+			return fault.Is(guest.WriteFile(t.Context(), "big", 0, strings.NewReader(strings.Repeat("x", 10<<20))), fault.Exhausted)
+		},
+	} {
+		theirs := filepath.Join(t.TempDir(), "theirs")
+		testenv.Check(t, os.WriteFile(theirs, make([]byte, 10<<20), 0o600))
+		guest := startWithDiskLimit(t)
+		testenv.Check(t, os.Remove(theirs))
+		if !write(guest) {
+			t.Errorf("%s passed the limit unnoticed", name)
+		}
+	}
 }
 
 func TestDiskUsedCountsEachFileOnce(t *testing.T) {

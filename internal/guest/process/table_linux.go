@@ -96,10 +96,12 @@ func (t *Table) reap() {
 	defer t.mu.Unlock()
 	for {
 		var status unix.WaitStatus
-		pid, _ := unix.Wait4(-1, &status, unix.WNOHANG|unix.WALL, nil)
+		var usage unix.Rusage
+		pid, _ := unix.Wait4(-1, &status, unix.WNOHANG|unix.WALL, &usage)
 		if pid <= 0 {
 			return
 		}
+		t.disk.Wrote(usage.Oublock * disk.BlockSize)
 		if status.Stopped() { // it made the guest its tracer
 			_, _, _ = unix.Syscall(unix.SYS_PTRACE, unix.PTRACE_DETACH, uintptr(pid), 0)
 		} else if waiter, ok := t.children[pid]; ok {
