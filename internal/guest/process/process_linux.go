@@ -112,11 +112,12 @@ func exitOf(status unix.WaitStatus) api.Exit {
 
 // settle logs the output that belongs before the exit: all that the main
 // process wrote, and what others write until they close the streams or go idle.
+// A round that overran counts for little more: what held up the guest held them up too.
 func (p *process) settle() {
-	deadline := time.Now().Add(settleTime)
-	total, idleRounds := 0, 0
+	const longestRound = 50 * time.Millisecond
+	left, total, idleRounds := settleTime, 0, 0
 	for pause := time.Millisecond; ; pause = min(2*pause, 16*time.Millisecond) {
-		open := false
+		began, open := time.Now(), false
 		for _, source := range p.streams.sources {
 			n, ended := source.flush(settleBytes)
 			total, open = total+n, open || !ended
@@ -124,13 +125,14 @@ func (p *process) settle() {
 				idleRounds = 0
 			}
 		}
-		if !open || idleRounds == 2 || total >= settleBytes || time.Now().After(deadline) {
+		if !open || idleRounds == 2 || total >= settleBytes || left <= 0 {
 			return
 		}
 		time.Sleep(pause)
 		if idleRounds++; busy(p.tree()) {
 			idleRounds = 0
 		}
+		left -= min(time.Since(began), longestRound)
 	}
 }
 
