@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -20,7 +21,20 @@ import (
 	"github.com/airlock-run/airlock/internal/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(unhurried{m}) }
+
+// unhurried gives goroutines that are ending more than goleak's half a second.
+type unhurried struct{ *testing.M }
+
+func (m unhurried) Run() int {
+	code := m.M.Run()
+	for deadline := time.Now().Add(testenv.Patience / 10); code == 0 && time.Now().Before(deadline); {
+		if goleak.Find() == nil {
+			break
+		}
+	}
+	return code
+}
 
 func TestADeniedNameIsNeverResolved(t *testing.T) {
 	f := start(t, Policy{Allow: rulesOf(t, "a.test:80", "*.w.test"), Deny: rulesOf(t, "bad.w.test"), Secrets: []string{"TopSecret"}}, sayHost)

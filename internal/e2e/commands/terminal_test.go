@@ -95,12 +95,18 @@ func TestATerminalOutlastsItsServer(t *testing.T) {
 func TestProgressShowsOnlyOnATerminalAndIsErased(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
-	args := []string{"run", "--empty", "--no-cache", "--setup", "sleep 2", "--", "echo", "result"}
+	h.Write(h.Path("gate/shut"), "")
+	setup := "echo begun; until test -e " + h.Path("gate/open") + "; do sleep 0.05; done"
+	args := []string{"run", "--empty", "--no-cache", "--mount", h.Path("gate"), "--setup", setup, "--", "echo", "result"}
+	piped := h.Start(args...)
+	piped.Await("begun")
 	shown := h.StartTerminal(24, 80, args...)
-	if got := h.Run(args...); strings.Contains(got.Stderr, "\x1b") {
+	shown.Await("running setup (")
+	h.Write(h.Path("gate/open"), "")
+	if got := piped.Wait(); got.Code != 0 || strings.Contains(got.Stderr, "\x1b") {
 		t.Errorf("into a pipe: %s", got)
 	}
-	if got := shown.Wait(); !regexp.MustCompile(`setup.* \(\ds\)(?s:.*)\r\x1b\[Kresult\r\n`).MatchString(got.Stdout) {
+	if got := shown.Wait(); !regexp.MustCompile(`setup.* \(\d+s\)(?s:.*)\r\x1b\[Kresult\r\n`).MatchString(got.Stdout) {
 		t.Errorf("on a terminal: %s", got)
 	}
 }
