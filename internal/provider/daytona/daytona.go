@@ -50,7 +50,6 @@ func clientOf(address, token string) hosted.Client {
 func (*Service) Describe() hosted.Description {
 	return hosted.Description{
 		Name: name, ImageWord: "Daytona image", DefaultImage: platformImage, Isolation: "a Daytona sandbox for each phase", OwnPath: true,
-		Size: "a sandbox on Daytona may grow to the limits of the account", SizeFix: "lower those at Daytona",
 	}
 }
 
@@ -70,6 +69,7 @@ func lifecycleOf(lease time.Duration) lifecycle {
 }
 
 type creation struct {
+	size
 	Name          string            `json:"name"`
 	Image         string            `json:"image,omitempty"`
 	Region        string            `json:"region_id,omitempty"`
@@ -83,6 +83,7 @@ type creation struct {
 }
 
 type sandbox struct {
+	size
 	ID              string            `json:"id"`
 	Labels          map[string]string `json:"labels"`
 	Status          string            `json:"status"`
@@ -129,8 +130,12 @@ func pathOf(id string) string { return "/sandboxes/" + url.PathEscape(id) }
 
 // Create implements hosted.Service. A port is reachable only once it is exposed, and we expose none in public.
 func (s *Service) Create(ctx context.Context, order hosted.Order) (string, error) {
+	ordered, err := sizeOf(order.Limits)
+	if err != nil {
+		return "", err
+	}
 	wanted := creation{
-		Name: order.Name, Region: s.region, Architecture: "amd64", User: "root", Labels: order.Labels,
+		size: ordered, Name: order.Name, Region: s.region, Architecture: "amd64", User: "root", Labels: order.Labels,
 		Persistent: true, Network: rules{BlockAll: true}, Lifecycle: lifecycleOf(order.Lease), CreateTimeout: queueSeconds,
 	}
 	if order.Image != platformImage {
@@ -141,7 +146,7 @@ func (s *Service) Create(ctx context.Context, order hosted.Order) (string, error
 		header.Set("X-Daytona-Region", s.region)
 	}
 	made, _, err := s.api.Ask[sandbox](ctx, hosted.Call{Method: http.MethodPost, Path: "/sandboxes", Header: header, Body: hosted.JSON(wanted)})
-	return made.ID, err
+	return made.ID, cmp.Or(err, made.checkWithin(ordered))
 }
 
 func (s *Service) get(ctx context.Context, id string) (sandbox, error) {

@@ -56,5 +56,5 @@ func TestLive(t *testing.T) {
 	}
 	service, err := New(Options{Key: key})
 	testenv.Check(t, err)
-	providertest.Run(t, hostedtest.Open(t, service, hostedtest.Lease), providertest.Options{Programs: []string{"bash"}})
+	providertest.Run(t, hostedtest.Open(t, service, hostedtest.Lease), providertest.Options{Programs: []string{"bash"}, VirtualMachine: true})
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/provider"
 	"github.com/airlock-run/airlock/internal/provider/daytona/daytonatest"
@@ -59,6 +60,8 @@ func TestASandboxThatIsNotAsOrderedRunsNothing(t *testing.T) {
 		"is not blocked":         func(box *daytonatest.Sandbox) { box.Network.Desired.AllowCIDRs = []string{"192.0.2.0/24"} },
 		"could not be applied":   func(box *daytonatest.Sandbox) { box.Network.Applied, box.Network.Error = nil, "no firewall" },
 		"disk would not last":    func(box *daytonatest.Sandbox) { box.Persistent = false },
+		"did not limit":          func(box *daytonatest.Sandbox) { box.CoresMax *= 2 },
+		"1024 MiB of memory":     func(box *daytonatest.Sandbox) { box.MemoryMaxMiB = 0 },
 		"would delete it":        func(box *daytonatest.Sandbox) { box.Lifecycle.OnTimeout = "delete" },
 		"policy would delete":    func(box *daytonatest.Sandbox) { box.Lifecycle.OnIdleTimeout = "delete" },
 	} {
@@ -78,6 +81,26 @@ func TestASandboxThatIsNotAsOrderedRunsNothing(t *testing.T) {
 	_, err := r.Create(t.Context(), r.Spec(t))
 	providertest.WantFault(t, "Create with a public port", err, fault.Unsupported)
 	r.wantStates(t)
+}
+
+func TestASandboxHasTheSizeOfItsLimits(t *testing.T) {
+	r := newRig(t, hostedtest.Lease)
+	if cpu, memory := r.Control(api.ControlCPU), r.Control(api.ControlMemory); cpu != api.Enforced || memory != api.Enforced {
+		t.Errorf("cpu is %s and memory is %s", cpu, memory)
+	}
+	spec := r.Spec(t)
+	spec.Limits.CPUs = 0.5
+	_, err := r.Create(t.Context(), spec)
+	providertest.WantFault(t, "Create with half a CPU", err, fault.Unsupported)
+
+	spec.Limits.CPUs, spec.Limits.Memory = 1.9, 300<<20+1
+	r.Start(t, spec)
+	r.wantStates(t, "running")
+	r.server.Each(func(box *daytonatest.Sandbox) {
+		if box.CPU != 0.5 || box.CoresMax != 0.5 || box.MemoryMiB != 300 || box.MemoryMaxMiB != 300 {
+			t.Errorf("the sandbox is %+v", box)
+		}
+	})
 }
 
 func TestNothingRunsBeforeTheNetworkPolicyIsInForce(t *testing.T) {

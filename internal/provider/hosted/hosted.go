@@ -93,6 +93,9 @@ func (p *Provider) Capabilities(ctx context.Context) (provider.Capabilities, err
 		p.mu.Unlock()
 	}
 	size := api.Control{State: api.Absent, Detail: p.about.Size + ", whatever the session's limits are", Fix: p.about.SizeFix}
+	if p.about.Size == "" {
+		size = api.Control{State: api.Enforced, Detail: "the size of the sandbox on " + p.about.Name}
+	}
 	cpu, memory := size, size
 	cpu.Name, memory.Name = api.ControlCPU, api.ControlMemory
 	return provider.Capabilities{DefaultImage: p.about.DefaultImage, Controls: []api.Control{

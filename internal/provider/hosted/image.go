@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/imageref"
 	"github.com/airlock-run/airlock/internal/provider"
@@ -65,7 +66,7 @@ func (p *Provider) pathOf(ctx context.Context, image string, status func(string)
 		status("looking at the " + p.about.ImageWord + " " + image)
 	}
 	name := p.newMachineName()
-	id, err := p.order(ctx, name, image, volume)
+	id, err := p.order(ctx, name, image, volume, api.Limits{})
 	defer func() {
 		ctx, cancel := regardless(ctx)
 		defer cancel()

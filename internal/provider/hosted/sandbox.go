@@ -8,6 +8,7 @@ import (
 	"path"
 	"strings"
 
+	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/wire"
 	"github.com/airlock-run/airlock/internal/provider"
@@ -47,7 +48,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (net.Conn, er
 		Sandbox: spec.Name, SandboxLabels: spec.Labels,
 	}
 	var conn net.Conn
-	if next.Machine, err = p.order(ctx, name, spec.Image.ID, spec.Volume); err == nil {
+	if next.Machine, err = p.order(ctx, name, spec.Image.ID, spec.Volume, spec.Limits); err == nil {
 		conn, err = p.succeed(ctx, old, next, spec)
 	}
 
@@ -64,11 +65,11 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (net.Conn, er
 	return conn, nil
 }
 
-func (p *Provider) order(ctx context.Context, name, image, volume string) (string, error) {
+func (p *Provider) order(ctx context.Context, name, image, volume string, limits api.Limits) (string, error) {
 	// The service would finish an abandoned call unseen, perhaps after our cleanup.
 	ctx, cancel := regardless(ctx)
 	defer cancel()
-	id, err := p.service.Create(ctx, Order{Name: name, Image: image, Lease: p.options.Lease, Labels: map[string]string{
+	id, err := p.service.Create(ctx, Order{Name: name, Image: image, Lease: p.options.Lease, Limits: limits, Labels: map[string]string{
 		labelInstallation: p.options.Installation, labelVolume: volume, labelMachine: name,
 	}})
 	if fault.Is(err, fault.NotFound) {

@@ -5,6 +5,8 @@ import (
 	"math"
 	"net/http"
 	"time"
+
+	"github.com/airlock-run/airlock/api"
 )
 
 // Service is the API of a vendor of machines. It reports a missing machine as a fault.NotFound,
@@ -14,6 +16,7 @@ type Service interface {
 
 	// Create orders a machine with no network, no public ports and no variables, which
 	// stops, and is not deleted, when its lease runs out. It need not be running yet.
+	// An id that comes with an error is of a machine for the caller to delete.
 	Create(ctx context.Context, order Order) (id string, _ error)
 	Get(ctx context.Context, id string) (Machine, error)
 	// List returns the machines that have a label. It may lag behind Get, and leaves out Flaw and Unready.
@@ -37,6 +40,7 @@ type Description struct {
 	DefaultImage string
 	Isolation    string
 	// Size says what decides a machine's CPUs and memory, and SizeFix how to get others.
+	// They are empty for a service that keeps a machine within its order's Limits.
 	Size, SizeFix string
 	// OwnPath says that an image sets its own PATH, which Access.Run then gives a script as $1.
 	OwnPath bool
@@ -48,6 +52,7 @@ type Order struct {
 	Image  string
 	Labels map[string]string
 	Lease  time.Duration
+	Limits api.Limits // its CPUs and memory; zero leaves them to the service
 }
 
 // LeaseSeconds returns as much of a lease as any plan of a service allows.

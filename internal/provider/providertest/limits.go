@@ -13,6 +13,9 @@ import (
 func (f *Fixture) testLimits(t *testing.T) {
 	spec := f.Spec(t)
 	spec.Limits = api.Limits{CPUs: 1, Memory: 128 << 20, Pids: 64, Disk: 32 << 20}
+	if f.options.VirtualMachine {
+		spec.Limits.Memory = 1 << 30 // it must hold a kernel too
+	}
 	s := f.Start(t, spec)
 	wantEnd := func(t *testing.T, script string, reason api.ExitReason, message string) {
 		t.Helper()
@@ -25,6 +28,10 @@ func (f *Fixture) testLimits(t *testing.T) {
 
 	if f.Control(api.ControlMemory) == api.Enforced {
 		t.Run("Memory", func(t *testing.T) {
+			if f.options.VirtualMachine {
+				s.Want(t, `read _ kib _ </proc/meminfo; test $kib -le 1048576 && echo within`, "within")
+				return
+			}
 			wantEnd(t, `exec dd if=/dev/zero of=/dev/null bs=536870912 count=1`, api.OutOfMemory, "out of memory (128m)")
 		})
 	}
@@ -46,6 +53,10 @@ func (f *Fixture) testLimits(t *testing.T) {
 
 	if f.Control(api.ControlCPU) == api.Enforced {
 		t.Run("CPU", func(t *testing.T) {
+			if f.options.VirtualMachine {
+				s.Want(t, `nproc`, "1")
+				return
+			}
 			s.Want(t, `cd /sys/fs/cgroup; if test -e cpu.max; then cat cpu.max; else echo $(cat cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us); fi`, "100000 100000")
 		})
 	}

@@ -23,6 +23,8 @@ type Options struct {
 	// Bounding is the capabilities that the sandboxes' host puts in the bounding set and lets
 	// nobody drop, as when a stand-in's machines are themselves sandboxes. No command may hold them.
 	Bounding uint64
+	// VirtualMachine says that the CPU and memory limits are the size of a machine, and no cgroup's.
+	VirtualMachine bool
 }
 
 // Run checks a provider against the contract.

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"maps"
+	"math"
 	"net/http"
 	"slices"
 	"strings"
@@ -14,7 +15,13 @@ import (
 	"github.com/airlock-run/airlock/internal/provider/hosted"
 )
 
-const pageSize = 2 // so that every client must follow cursors
+const (
+	pageSize = 2 // so that every client must follow cursors
+
+	// The account's largest sandbox, which is that of the backend's profile. A core is two CPUs.
+	maxCores     = 1
+	maxMemoryMiB = 4 << 10
+)
 
 // Sandbox is a sandbox as the API shows it.
 type Sandbox struct {
@@ -32,9 +39,10 @@ type Sandbox struct {
 	StartPending    bool              `json:"start_pending"`
 	Error           string            `json:"error,omitempty"`
 	ToolboxProxyURL string            `json:"toolbox_proxy_url"`
-	CPU             int               `json:"cpu"`
-	CoresMax        int               `json:"cores_max"`
+	CPU             float64           `json:"cpu"`
+	CoresMax        float64           `json:"cores_max"`
 	MemoryMiB       int               `json:"memory_mib"`
+	MemoryMaxMiB    int               `json:"memory_max_mib,omitempty"`
 	DiskMiB         int               `json:"disk_mib"`
 	PortMap         [0]int            `json:"port_map"`
 
@@ -80,6 +88,7 @@ type Rules struct {
 func (s *Server) create(r *http.Request, _ *Sandbox) (int, any) {
 	// The project's defaults are the worst for a workspace.
 	box := &Sandbox{Region: "us", User: "daytona", Lifecycle: Lifecycle{TimeoutSeconds: 300, OnTimeout: "delete", IdleExpirySeconds: 900, OnIdleTimeout: "delete"}}
+	box.CPU, box.CoresMax, box.MemoryMiB, box.MemoryMaxMiB, box.DiskMiB = 0.5, maxCores, 1<<10, maxMemoryMiB, 10<<10
 	request := struct {
 		*Sandbox
 		Image string `json:"image"`
@@ -91,6 +100,10 @@ func (s *Server) create(r *http.Request, _ *Sandbox) (int, any) {
 	if request.Image != "" { // it has only the platform's default
 		return failure(http.StatusNotFound, "image %s not found", request.Image)
 	}
+	if math.Mod(box.CoresMax, 0.5) != 0 || box.CPU <= 0 || box.CPU > box.CoresMax || box.CoresMax > maxCores || box.MemoryMiB > box.MemoryMaxMiB || box.MemoryMaxMiB > maxMemoryMiB {
+		return failure(http.StatusBadRequest, "no sandbox can have %g to %g cores and %d to %d MiB", box.CPU, box.CoresMax, box.MemoryMiB, box.MemoryMaxMiB)
+	}
+	machine := hosted.JSON(map[string]int{"timeout": 3600, "cpuCount": int(2 * box.CoresMax), "memoryMB": box.MemoryMaxMiB})
 	key := r.Header.Get("Idempotency-Key")
 	for _, earlier := range s.sandboxes {
 		if key != "" && earlier.key == key && !earlier.deleted() {
@@ -98,7 +111,7 @@ func (s *Server) create(r *http.Request, _ *Sandbox) (int, any) {
 		}
 	}
 	box.ID, box.key, box.ToolboxProxyURL = "sbx_"+strings.ToLower(rand.Text()), key, s.origin+"/toolbox"
-	box.Name, box.Class, box.CPU, box.CoresMax, box.MemoryMiB, box.DiskMiB = cmp.Or(box.Name, box.ID), "linux", 1, 1, 4<<10, 10<<10
+	box.Name, box.Class = cmp.Or(box.Name, box.ID), "linux"
 	box.Lifecycle.clearIdleIfAsked()
 	if request.Rules != nil {
 		rules := &Rules{Version: 2, BlockAll: request.Rules.BlockAll, AllowCIDRs: append([]string{}, request.Rules.AllowCIDRs...)}
@@ -109,7 +122,7 @@ func (s *Server) create(r *http.Request, _ *Sandbox) (int, any) {
 	}
 	s.sandboxes[box.ID] = box
 	s.change(box, "pending", "running", func(ctx context.Context, _ string) error {
-		made, _, err := s.maker.Ask[struct{ SandboxID string }](ctx, hosted.Call{Method: http.MethodPost, Path: "/v2/sandboxes", Body: []byte(`{"timeout":3600}`)})
+		made, _, err := s.maker.Ask[struct{ SandboxID string }](ctx, hosted.Call{Method: http.MethodPost, Path: "/v2/sandboxes", Body: machine})
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		box.session = made.SandboxID

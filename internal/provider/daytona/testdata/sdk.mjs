@@ -10,6 +10,7 @@ const patient = { timeoutSeconds: 0 };
 
 const create = (team, options) => daytona.create({
   labels: { team }, user: "root", cpuArch: "amd64", persistent: true, networkPolicy: { blockAll: true }, waitSeconds: 600,
+  resources: { cpu: 0.5, cpuMax: 0.5, memoryMib: 512, memoryMaxMib: 512 },
   lifecyclePolicy: { timeoutSeconds: 420, onTimeout: "stop", idleExpirySeconds: -1, wakeOnRequest: false }, ...options,
 });
 const once = { idempotencyKey: "once" };
@@ -17,6 +18,7 @@ const [sandbox, ...others] = await Promise.all([create("a", once), create("a"), 
 assert.equal((await create("a", once)).id, sandbox.id);
 await sandbox.refreshData();
 assert.deepEqual([sandbox.state, sandbox.persistent, sandbox.lifecyclePolicy.onTimeout, sandbox.lifecyclePolicy.onIdleTimeout], ["started", true, "stop", undefined]);
+assert.deepEqual([sandbox.cpuMax, sandbox.memoryMaxMib], [0.5, 512]);
 assert.partialDeepStrictEqual(await sandbox.getNetworkPolicy(), { desired: { blockAll: true }, applied: { blockAll: true, allowCidrs: [] } });
 assert.equal((await Array.fromAsync(daytona.searchIter({ labels: { team: "a" } }))).length, 3);
 await assert.rejects(client({ apiKey: "wrong" }).get(sandbox.id), DaytonaAuthenticationError);

@@ -34,7 +34,10 @@ func RunSession(t *testing.T, provider string, service hosted.Service, env ...st
 	h.Fails(125, []string{"run", "--provider", provider, "--", "true"}, strings.ToUpper(provider)+"_API_KEY", "airlock stop")
 	h.OK("stop")
 	h.Env = append([]string{"TOKEN=" + secret}, env...)
-	h.Fails(125, []string{"run", "--provider", provider, "--memory", "1g", "--", "true"}, "cannot limit memory")
+	h.Fails(125, []string{"run", "--provider", provider, "--pids", "100", "--", "true"}, "cannot limit pids")
+	if service.Describe().Size != "" {
+		h.Fails(125, []string{"run", "--provider", provider, "--memory", "1g", "--", "true"}, "cannot limit memory")
+	}
 	h.Fails(125, []string{"run", "--provider", provider, "--image", "no-such-image", "--", "true"}, "no-such-image", "--image")
 
 	h.Write("notes.txt", "before\n")
