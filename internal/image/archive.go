@@ -9,6 +9,7 @@ import (
 	"io"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/partial"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"github.com/airlock-run/airlock/internal/imageref"
@@ -60,14 +61,9 @@ func writeArchive(w io.Writer, img v1.Image, tag string) error {
 	return archive.Close()
 }
 
-// addLayer reads the layer twice, since its size must come first.
+// addLayer reads the layer twice, since its size must come first. To read it once would take a copy on disk.
 func addLayer(archive *tar.Writer, name string, layer v1.Layer) error {
-	measured, err := layer.Uncompressed()
-	if err != nil {
-		return err
-	}
-	defer measured.Close()
-	size, err := io.Copy(io.Discard, measured)
+	size, err := partial.UncompressedSize(layer)
 	if err != nil {
 		return err
 	}
