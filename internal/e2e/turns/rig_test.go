@@ -127,17 +127,19 @@ func (r *rig) awaitSandboxes(n int) {
 	testenv.Eventually(r.t, fmt.Sprint(n, " sandboxes"), func() bool { return r.usage().Sandboxes == n })
 }
 
-// awaitFile waits until a sandbox has made a file, without asking the server.
+// findFile returns where a sandbox has made a file, if one has, without asking the server.
+func (r *rig) findFile(name string) (path string) {
+	_ = filepath.WalkDir(r.Dir, func(at string, _ fs.DirEntry, _ error) error {
+		if filepath.Base(at) == name {
+			path = at
+		}
+		return nil
+	})
+	return path
+}
+
 func (r *rig) awaitFile(name string) (path string) {
 	r.t.Helper()
-	testenv.Eventually(r.t, name, func() bool {
-		_ = filepath.WalkDir(r.Dir, func(at string, _ fs.DirEntry, _ error) error {
-			if filepath.Base(at) == name {
-				path = at
-			}
-			return nil
-		})
-		return path != ""
-	})
+	testenv.Eventually(r.t, name, func() bool { path = r.findFile(name); return path != "" })
 	return path
 }

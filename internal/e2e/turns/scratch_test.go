@@ -3,6 +3,7 @@
 package turns
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"slices"
@@ -67,22 +68,36 @@ func TestAsAnOrdinaryUser(t *testing.T) {
 }
 
 func TestTheLifetimeEndsASandboxWithNoServerToCleanUp(t *testing.T) {
-	r := newRig(t, "lifetime = '5s'")
-	id := r.start(api.TurnRequest{Prompt: r.model.On("linger", command("touch alive; sleep 29.0625"), code("1"), done)})
-	r.awaitFile("alive")
-	r.KillServer()
-	started := time.Now()
+	lifetimes, settings := []time.Duration{2 * time.Second, 10 * time.Second, 45 * time.Second}, ""
+	for _, lifetime := range lifetimes {
+		settings += fmt.Sprintf("[profiles.%s.turns]\nMODEL\nlifetime = '%[1]s'\nrun_timeout = '10m'\n", lifetime)
+	}
+	r := newRig(t, settings)
+	// A lifetime includes the sandbox's start, which a busy disk can hold up for seconds.
+	var id string
+	killedInTime := slices.IndexFunc(lifetimes, func(lifetime time.Duration) bool {
+		r.OK("ls")
+		name, ends := lifetime.String(), time.Now().Add(lifetime)
+		id = r.start(api.TurnRequest{Profile: name, Prompt: r.model.On(name, command("touch alive-"+name+"; sleep 529.0625"), code("1"), done)})
+		testenv.Eventually(t, "the command to start", func() bool { return r.findFile("alive-"+name) != "" || time.Now().After(ends) })
+		r.KillServer()
+		return time.Now().Before(ends)
+	})
+	if killedInTime < 0 {
+		t.Fatal("the command never started within its lifetime")
+	}
+	lifetime, started := lifetimes[killedInTime], time.Now()
 	testenv.Eventually(t, "the sandbox to end itself", func() bool {
 		return !slices.ContainsFunc(testenv.Must(os.ReadDir("/proc")), func(entry os.DirEntry) bool {
 			argv, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
-			return strings.Contains(string(argv), "29.0625")
+			return strings.Contains(string(argv), "529.0625")
 		})
 	})
-	if took := time.Since(started); took > 20*time.Second {
+	if took := time.Since(started); took > lifetime+15*time.Second {
 		t.Errorf("the command lived for %s", took)
 	}
 	r.OK("ls")
-	r.results(r.finish(id, "completed"), "may or may not", "lifetime of 5s")
+	r.results(r.finish(id, "completed"), "may or may not", "lifetime of "+lifetime.String())
 }
 
 func TestLimitsEndATurnAndItsSandbox(t *testing.T) {
