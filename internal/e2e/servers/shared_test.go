@@ -143,15 +143,6 @@ func TestProbesAndMetrics(t *testing.T) {
 	h := e2e.New(t)
 	server := h.Serve()
 	server.Remote(server.Token("member")).OK("create", "--empty", "--name", "private-name")
-	get := func(path string) (*http.Response, string) {
-		response := testenv.Must(http.Get(server.URL + path))
-		defer response.Body.Close()
-		return response, string(testenv.Must(io.ReadAll(response.Body)))
-	}
-	testenv.Eventually(t, "the call to be counted, after its answer", func() bool {
-		_, body := get("/metrics")
-		return strings.Contains(body, `airlock_calls_total{outcome="ok",route="create-session"}`)
-	})
 	for path, texts := range map[string][]string{
 		"/healthz": {"ok"},
 		"/readyz":  {"ok"},
@@ -161,7 +152,9 @@ func TestProbesAndMetrics(t *testing.T) {
 			`airlock_sessions{state="ready"} 1`,
 		},
 	} {
-		response, body := get(path)
+		response := testenv.Must(http.Get(server.URL + path))
+		body := string(testenv.Must(io.ReadAll(response.Body)))
+		_ = response.Body.Close()
 		for _, text := range texts {
 			if response.StatusCode != http.StatusOK || !strings.Contains(body, text) || strings.Contains(body, `"member"`) || strings.Contains(body, "private-name") {
 				t.Errorf("%s: want %q and no names, got %s\n%s", path, text, response.Status, body)
