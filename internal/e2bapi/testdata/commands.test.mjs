@@ -27,7 +27,7 @@ test("a template is a profile, with its setup and its limits", async (t) => {
 test("a timeout ends the command, and a disconnect does not", async (t) => {
   const sandbox = await create(t);
   await assert.rejects(sandbox.commands.run("sudo sleep 600", { timeoutMs: 500 }), e2b.TimeoutError);
-  await eventually(async () => (await sh(sandbox, "cat /proc/*/comm || true")).includes("sleep") === false);
+  await eventually(async () => (await sh(sandbox, "cat /proc/*/comm || true")).includes("sleep") === false && (await sandbox.commands.list()).length === 0);
 
   const first = await sandbox.commands.run("read line; echo got $line; exit 4", { background: true, stdin: true, envs: { A: "b" }, cwd: "/tmp" });
   await first.disconnect();

@@ -26,7 +26,7 @@ psql -Atc 'select count(*) from runs'`)
 		// As a standby it listens, and turns clients away until it is promoted.
 		"--service", `env > ~/service-env; touch $PGDATA/standby.signal
 			until sleep 1; pg_ctl promote; do :; done &
-			exec postgres -k /tmp -c hot_standby=off`)
+			exec postgres -k /tmp -c hot_standby=off -c fsync=off`)
 
 	if got := h.OK("exec", id, "--", "sh", "suite.sh"); got != "1" {
 		t.Errorf("the first run printed %q", got)
