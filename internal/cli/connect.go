@@ -41,23 +41,26 @@ func (a *app) client() (*client.Client, error) {
 		a.connected, err = chosen.client()
 		return a.connected, err
 	}
-	a.connected, err = client.New("unix://"+home.Socket(), client.Options{Dial: newDialer(home).Dial})
+	a.connected, err = client.New("unix://"+home.Socket(), client.Options{Dial: a.newDialer(home).Dial})
 	return a.connected, err
 }
 
-func newDialer(home config.Home) *daemon.Dialer {
+func (a *app) newDialer(home config.Home) *daemon.Dialer {
 	return &daemon.Dialer{
 		Home: home,
 		Command: func(ctx context.Context, program string) []string {
 			return cgroup.InScope(ctx, []string{program, onDemandCommand})
 		},
 		Retire: func(ctx context.Context) error {
-			// A server that works is not given up for settings that its successor would refuse to read.
-			if _, err := config.Load(home, config.Options{}); err != nil {
+			// A server that works is not given up for settings that its successor would refuse.
+			if err := checkSettings(home); err != nil {
 				return err
 			}
 			_ = stopServer(ctx, home, api.StopRequest{HandOver: true}) // it may be gone already, or too busy to leave, and then it serves us
 			return nil
+		},
+		Stale: func() {
+			a.notice("%s has changed, but this command runs on the earlier settings: the server is busy or holds a running session's credential. `airlock stop` applies them now", home.ConfigFile())
 		},
 	}
 }

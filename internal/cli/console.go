@@ -49,7 +49,7 @@ func (a *app) serveConsole(ctx context.Context, port uint16) error {
 	if err != nil {
 		return fault.New(fault.Unavailable, "%w", err).Fix("choose another --port, or leave it out")
 	}
-	handler, link := gate.Local(newDialer(home).Dial)
+	handler, link := gate.Local(a.newDialer(home).Dial)
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	fmt.Fprintln(a.stdout, link(listener.Addr()))

@@ -105,7 +105,7 @@ func (a *app) stop(ctx context.Context, home config.Home) error {
 			return nil
 		}
 		// A server that crashed or drained has left its sandboxes running, and only a new one can park them.
-		conn, err = newDialer(home).Dial(ctx)
+		conn, err = a.newDialer(home).Dial(ctx)
 	}
 	if err != nil {
 		return err

@@ -57,6 +57,15 @@ func takeOver(ctx context.Context, home config.Home) (*daemon.Claim, error) {
 	}
 }
 
+// checkSettings gives the reason why the per-user server would refuse its settings.
+func checkSettings(home config.Home) error {
+	settings, err := config.Load(home, config.Options{})
+	if err != nil {
+		return err
+	}
+	return server.CheckSettings(settings)
+}
+
 // runOnDemand is the per-user server. The client that started it reads its stdout, and made its stderr the log.
 func runOnDemand(ctx context.Context, home config.Home) (err error) {
 	reported := false

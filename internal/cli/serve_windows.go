@@ -12,4 +12,6 @@ func runShared(context.Context, config.Home, config.Config, *slog.Logger) error 
 	return daemon.ErrNoServer
 }
 
+func checkSettings(config.Home) error { return daemon.ErrNoServer }
+
 func runOnDemand(context.Context, config.Home) error { return daemon.ErrNoServer }

@@ -8,6 +8,7 @@ package daemon
 import (
 	"context"
 	"encoding/json"
+	"hash/crc32"
 	"net"
 	"os"
 	"path/filepath"
@@ -31,6 +32,7 @@ type Stamp struct {
 	Inode    uint64 `json:"inode"`    // the program's, which cannot be written to while it runs
 	Built    int64  `json:"built"`    // the program's modification time
 	Settings int64  `json:"settings"` // that of the settings file; 0 if there is none
+	Checksum uint32 `json:"checksum"` // of the settings file, whose time a copy or a package manager may keep
 }
 
 // ReadStamp returns the stamp of the home's last server, which may have ended since.
@@ -49,9 +51,14 @@ func ownStamp(home config.Home) Stamp {
 		stamp.Inode, stamp.Built = inode(info), info.ModTime().UnixNano()
 	}
 	if info, err := os.Stat(home.ConfigFile()); err == nil {
-		stamp.Settings = info.ModTime().UnixNano()
+		text, _ := os.ReadFile(home.ConfigFile()) // config.Load reports a failure
+		stamp.Settings, stamp.Checksum = info.ModTime().UnixNano(), crc32.ChecksumIEEE(text)
 	}
 	return stamp
+}
+
+func (s Stamp) hasSettingsOf(other Stamp) bool {
+	return s.Settings == other.Settings && s.Checksum == other.Checksum
 }
 
 // givesWayTo reports whether a server should be replaced by the given program.
@@ -60,7 +67,7 @@ func (s Stamp) givesWayTo(other Stamp) bool {
 	switch {
 	case !s.OnDemand || other.Built == 0:
 		return false
-	case other.Settings != s.Settings:
+	case !s.hasSettingsOf(other):
 		return true
 	case other.Program == s.Program:
 		return other.Inode != s.Inode
@@ -80,13 +87,22 @@ type Dialer struct {
 	Command func(ctx context.Context, program string) []string
 	// Retire asks the running server to leave. If it agrees, its socket is gone on return.
 	Retire func(ctx context.Context) error
+	// Stale is called when a server whose settings file has changed would not leave.
+	Stale func()
 
-	checked atomic.Bool
+	checked atomic.Bool // a connection was made, and later ones stay with whichever server there is
 }
 
 // Dial returns a connection to a server that is ready. A server's failure to start is its error.
 func (d *Dialer) Dial(ctx context.Context) (net.Conn, error) {
-	firstDial := !d.checked.Swap(true)
+	conn, err := d.dial(ctx, !d.checked.Load())
+	if err == nil {
+		d.checked.Store(true)
+	}
+	return conn, err
+}
+
+func (d *Dialer) dial(ctx context.Context, firstDial bool) (net.Conn, error) {
 	if !firstDial || !d.outdated() {
 		if conn, err := Connect(ctx, d.Home); !IsDown(err) {
 			return conn, err

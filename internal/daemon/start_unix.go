@@ -46,12 +46,16 @@ func (d *Dialer) start(ctx context.Context, replace bool) (net.Conn, error) {
 	if err := waitForLock(ctx, lock, nil); err != nil {
 		return nil, err
 	}
-	if replace && d.outdated() {
+	replace = replace && d.outdated()
+	if replace {
 		if err := d.Retire(ctx); err != nil {
 			return nil, err
 		}
 	}
 	if conn, err := Connect(ctx, d.Home); !IsDown(err) {
+		if running, unread := ReadStamp(d.Home); replace && unread == nil && !running.hasSettingsOf(ownStamp(d.Home)) {
+			d.Stale()
+		}
 		return conn, err
 	}
 	if err := d.spawn(ctx); err != nil {

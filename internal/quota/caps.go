@@ -13,7 +13,8 @@ import (
 	"github.com/airlock-run/airlock/internal/store"
 )
 
-func checkSettings(q *config.Quota) error {
+// CheckSettings gives the reason why Open would refuse these settings.
+func CheckSettings(q *config.Quota) error {
 	amounts := []float64{q.SearchPrice, q.Alerts.UserSpend, q.Alerts.Credit}
 	for _, name := range slices.Concat([]string{q.DefaultPlan}, slices.Collect(maps.Values(q.Users)), slices.Collect(maps.Keys(q.Plans))) {
 		p, err := q.Plan(name)

@@ -79,7 +79,7 @@ func Open(ctx context.Context, o Options) (*Meter, error) {
 		pending: map[item]api.UsageItem{}, days: map[userDay]*dayTotal{}, used: map[string]float64{},
 		running: map[string]map[*Sandbox]struct{}{}, alerts: map[api.AlertKind]int{api.AlertSpend: 0, api.AlertCredit: 0},
 	}
-	if err := checkSettings(m.settings); err != nil {
+	if err := CheckSettings(m.settings); err != nil {
 		return nil, err
 	}
 	today, err := m.Store.UsageSince(ctx, dayOf(m.opened), "")

@@ -227,7 +227,7 @@ func TestBadSettingsAreRefused(t *testing.T) {
 		"[quota.providers.cloud]\ncredit = 10":     "no price",
 		"[quota.alerts]\nwebhook = 'host/path'":    "not an http",
 	} {
-		if err := checkSettings(&settingsOf(t, toml).Quota); err == nil || !strings.Contains(err.Error(), want) {
+		if err := CheckSettings(&settingsOf(t, toml).Quota); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v", toml, err)
 		}
 	}

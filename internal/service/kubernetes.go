@@ -20,7 +20,7 @@ const (
 func (s *Service) kubernetesOptions() kubernetes.Options {
 	settings := s.Config.Kubernetes
 	options := kubernetes.Options{
-		Installation: s.Store.Installation, Log: log.Default(),
+		Log:        log.Default(),
 		Kubeconfig: settings.Kubeconfig, Context: settings.Context, Namespace: settings.Namespace,
 		GuestImage: settings.GuestImage, PullSecrets: settings.PullSecrets,
 		RuntimeClass: settings.RuntimeClass, StorageClass: settings.StorageClass,
@@ -37,17 +37,23 @@ func (s *Service) kubernetesOptions() kubernetes.Options {
 }
 
 func (s *Service) buildKubernetes(context.Context) (provider.Provider, error) {
-	return kubernetes.New(s.kubernetesOptions())
+	options := s.kubernetesOptions()
+	options.Installation = s.Store.Installation
+	return kubernetes.New(options)
 }
 
-// prepareKubernetes checks the provider's settings, and builds it at once if it has pods to keep warm.
-func (s *Service) prepareKubernetes(ctx context.Context) error {
+func (s *Service) checkKubernetes() error {
 	if count := s.Config.Kubernetes.WarmPods; count < 0 || count > maxWarmPods {
 		return fault.New(fault.Invalid, "kubernetes.warm_pods is %d", count).Fix("give a number from 0 to %d", maxWarmPods)
 	}
 	options := s.kubernetesOptions()
 	_, err := options.Check()
-	if err == nil && len(options.Warm) > 0 {
+	return err
+}
+
+// prepareKubernetes builds the provider at once if it has pods to keep warm.
+func (s *Service) prepareKubernetes(ctx context.Context) (err error) {
+	if len(s.kubernetesOptions().Warm) > 0 {
 		_, err = s.Providers.Get(ctx, kubernetesProvider)
 	}
 	return err

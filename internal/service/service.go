@@ -3,6 +3,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -60,6 +61,22 @@ type Service struct {
 	closers []func() error // in the order of opening
 }
 
+// CheckSettings gives the reason why Open would refuse these settings. It has no side effect.
+func CheckSettings(settings config.Config) error {
+	return (&Service{Config: &settings}).readSettings(slog.New(slog.DiscardHandler))
+}
+
+// readSettings checks the settings, and builds the parts that need nothing else.
+func (s *Service) readSettings(log *slog.Logger) (err error) {
+	if s.Planner, err = plan.New(s.Config, slices.Sorted(maps.Keys(s.builders()))); err != nil {
+		return err
+	}
+	if s.Gateway, err = newGateway(s.Config.Network, log); err != nil {
+		return err
+	}
+	return cmp.Or(s.checkKubernetes(), quota.CheckSettings(&s.Config.Quota), turn.CheckSettings(s.Config))
+}
+
 // Open checks the settings, opens the installation and starts its sweeps.
 func Open(ctx context.Context, o Options) (_ *Service, err error) {
 	s := &Service{Config: &o.Config, home: o.Home}
@@ -68,8 +85,7 @@ func Open(ctx context.Context, o Options) (_ *Service, err error) {
 			err = errors.Join(err, s.Close())
 		}
 	}()
-	builders := s.builders()
-	if s.Planner, err = plan.New(s.Config, slices.Sorted(maps.Keys(builders))); err != nil {
+	if err := s.readSettings(o.Log); err != nil {
 		return nil, err
 	}
 	if err := checkDatabaseIsThere(o.Home); err != nil {
@@ -83,12 +99,9 @@ func Open(ctx context.Context, o Options) (_ *Service, err error) {
 		return nil, err
 	}
 	s.onClose(func() error { s.Images.Close(); return nil })
-	s.Providers = sandbox.NewProviders(s.Store, builders, s.Planner.AllowProvider)
+	s.Providers = sandbox.NewProviders(s.Store, s.builders(), s.Planner.AllowProvider)
 	s.onClose(s.Providers.Close)
 	if err := s.prepareKubernetes(ctx); err != nil {
-		return nil, err
-	}
-	if s.Gateway, err = newGateway(s.Config.Network, o.Log); err != nil {
 		return nil, err
 	}
 	lines := slog.NewLogLogger(o.Log.Handler(), slog.LevelInfo)

@@ -71,16 +71,24 @@ type step struct {
 
 // New checks the profiles' settings for turns and tools. Call Run.
 func New(o Options) (*Worker, error) {
-	for _, name := range o.Config.ProfileNames() {
-		profile, err := o.Config.Profile(name)
-		if err = cmp.Or(err, tool.CheckProfile(profile), checkSettings(profile.Turns)); err != nil {
-			return nil, fmt.Errorf("profile %q: %w", name, err)
-		}
+	if err := CheckSettings(o.Config); err != nil {
+		return nil, err
 	}
 	return &Worker{Options: o, runs: map[string]*run{}, orphans: true}, nil
 }
 
-func checkSettings(t config.Turns) error {
+// CheckSettings gives the reason why New would refuse these settings.
+func CheckSettings(settings *config.Config) error {
+	for _, name := range settings.ProfileNames() {
+		profile, err := settings.Profile(name)
+		if err = cmp.Or(err, tool.CheckProfile(profile), checkTurns(profile.Turns)); err != nil {
+			return fmt.Errorf("profile %q: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func checkTurns(t config.Turns) error {
 	if min(int64(t.Rounds), int64(t.Runs), t.Tokens, t.ReplyTokens) < 0 {
 		return fault.New(fault.Invalid, "a limit under turns is negative").Fix("raise it, or remove it for the default")
 	}

@@ -109,6 +109,32 @@ func TestChangedSettingsApplyButInterruptNoSetup(t *testing.T) {
 	testenv.Eventually(t, "the new profile", func() bool { return h.Run("run", "--empty", "--profile", "fresh", "--", "true").Code == 0 })
 }
 
+const earlierSettings = "runs on the earlier settings"
+
+func TestBrokenSettingsRunNothingAndEndNothing(t *testing.T) {
+	t.Parallel()
+	h := e2e.New(t)
+	h.Configure("")
+	p := startCounter(h)
+	before := h.ServerPid()
+	settings := filepath.Join(h.Dir, "config.toml")
+	written := testenv.Must(os.Stat(settings)).ModTime()
+	for text, cause := range map[string]string{
+		"linger =": "config.toml:1", "providers = ['dokcer']": "dokcer", "[requests]\nrate = 0": "requests.rate",
+		"[network]\nprivate = ['lan']": "network.private", "[quota]\ndefault_plan = 'gold'": "gold",
+		"[kubernetes]\nwarm_pods = -1": "warm_pods", "[profiles.default.turns]\nrounds = -1": "negative",
+	} {
+		h.Configure(text)
+		testenv.Check(t, os.Chtimes(settings, time.Time{}, written))
+		h.Fails(api.ExitAirlock, []string{"cp", settings, "s:copy"}, cause) // which goes on after its first call has failed
+		if h.ServerPid() != before {
+			t.Fatalf("the server left for %q", text)
+		}
+	}
+	h.Configure("")
+	wantEachLineOnce(t, h, p)
+}
+
 func TestCommandsRideOutHandOvers(t *testing.T) {
 	t.Parallel()
 	h := e2e.New(t)
@@ -125,7 +151,11 @@ func TestCommandsRideOutHandOvers(t *testing.T) {
 			}
 		}
 		for _, p := range running {
-			if got := p.Wait(); got != (e2e.Result{Stdout: "whole"}) {
+			got := p.Wait()
+			if strings.Count(got.Stderr, "\n") == 1 && strings.Contains(got.Stderr, earlierSettings) {
+				got.Stderr = ""
+			}
+			if got != (e2e.Result{Stdout: "whole"}) {
 				t.Fatalf("round %d: %s", round, got)
 			}
 		}
@@ -142,7 +172,10 @@ func TestServerKeepsARunningSessionsCredential(t *testing.T) {
 	h.OK("create", "--empty", "--name", "s", "--credential", "API_KEY@api.example.invalid")
 	before := h.ServerPid()
 	h.Configure("")
-	if h.OK("park", "s"); h.ServerPid() != before {
+	if got := h.Run("park", "s"); got.Code != 0 || !strings.Contains(got.Stderr, earlierSettings) {
+		t.Errorf("want a word about the settings, got %s", got)
+	}
+	if h.ServerPid() != before {
 		t.Error("the server gave way, and the credential went with it")
 	}
 	testenv.Eventually(t, "the server to give way", func() bool { h.OK("ls"); return h.ServerPid() != before })
