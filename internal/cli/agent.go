@@ -135,7 +135,7 @@ func (r *agentRun) begin(ctx context.Context, a *app, c *client.Client) error {
 	r.session.complete = func(request *api.CreateRequest) error { return r.addRoute(ctx, a, c, request) }
 	request, err := r.session.build(ctx, a)
 	if err != nil {
-		return err
+		return r.deliver(ctx, a, c, outcome{err: err}, time.Time{})
 	}
 	// An agent that nobody can return to must not go on spending after this program is killed.
 	request.Retention.Transient = !r.detach && !r.flags.terminal

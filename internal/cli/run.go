@@ -48,7 +48,7 @@ Airlock's own exit codes: 123 setup failed, 124 timed out, 125 Airlock failed,
 			}
 			request, err := session.build(ctx, a)
 			if err != nil {
-				return err
+				return cmp.Or(results.deliver(ctx, a, c, outcome{err: err}), err) // or an earlier run's result would pass for this one's
 			}
 			// Work that was asked for is not discarded until it has been delivered.
 			request.Retention.Transient, request.Retention.Discard = true, discard && !results.bringsWork()

@@ -104,6 +104,10 @@ func TestRunBringsResultsBack(t *testing.T) {
 	if r := result(); r.Phase != "setup" || r.Reason != "setup_failed" || r.Code != 123 {
 		t.Errorf("got %+v", r)
 	}
+	u.Fails(125, script("true", "--dir", "absent", "--result", "../result"), "absent")
+	if r := result(); r.Phase != "setup" || r.Code != 125 {
+		t.Errorf("the earlier run's result stands: %+v", r)
+	}
 }
 
 func TestOutputSparesWhatTheUserEdited(t *testing.T) {
