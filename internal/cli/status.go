@@ -56,14 +56,28 @@ func (a *app) statusCommand() *cobra.Command {
 	return cmd
 }
 
+// measured leaves out each zero, which stands for what was not measured.
+func measured(usage api.Usage) string {
+	var parts []string
+	if usage.CPUSeconds > 0 {
+		parts = append(parts, fmt.Sprintf("%.1fs of CPU", usage.CPUSeconds))
+	}
+	if usage.MemoryBytes > 0 {
+		parts = append(parts, units.BytesSize(float64(usage.MemoryBytes))+" of memory")
+	}
+	if usage.Pids > 0 {
+		parts = append(parts, fmt.Sprintf("%d pids", usage.Pids))
+	}
+	if usage.DiskBytes > 0 {
+		parts = append(parts, units.BytesSize(float64(usage.DiskBytes))+" of disk")
+	}
+	return strings.Join(parts, ", ")
+}
+
 func (s status) summary() [][]string {
 	state := string(s.State)
 	if s.Reason != "" {
 		state += " (" + s.Reason + ")"
-	}
-	var usage string
-	if s.Usage != (api.Usage{}) {
-		usage = fmt.Sprintf("%.1fs of CPU, %s of memory, %d pids", s.Usage.CPUSeconds, units.BytesSize(float64(s.Usage.MemoryBytes)), s.Usage.Pids)
 	}
 	return slices.DeleteFunc([][]string{
 		{"id", s.ID},
@@ -77,7 +91,7 @@ func (s status) summary() [][]string {
 		{"provider", s.Provider},
 		{"image", s.Image},
 		{"limits", fmt.Sprintf("%g cpus, %s memory, %d pids, %s disk", s.Limits.CPUs, s.Limits.Memory, s.Limits.Pids, s.Limits.Disk)},
-		{"usage", usage},
+		{"usage", measured(s.Usage)},
 		{"network", cmp.Or(strings.Join(s.Allow, ", "), "none")},
 		{"missing credentials", strings.Join(s.MissingCredentials, ", ")},
 		{"profile tightened", strings.Join(s.Tightened, ", ")},
