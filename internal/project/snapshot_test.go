@@ -161,6 +161,21 @@ func TestSubdirectoryGetsOnlyItsOwnHistory(t *testing.T) {
 	f.expect(inside, `ls; git cat-file --batch-all-objects --batch | grep -ac sibling || true`, "a\nintent\ns\nuntracked\n0\n")
 }
 
+func TestRulesFromAboveMeanTheSameInside(t *testing.T) {
+	f := newFixture(t)
+	f.sh("p", `git init -q; mkdir -p apps/web/d ~/.config/git; touch apps/web/a; commit one
+		printf '%s\n' '**/web/local' 'apps/**/web/**/deep' '**/apps/**/*.tmp' '!**/web/d/kept.tmp' '**/other/x' >.gitignore; echo '**/web/private' >.airlockignore
+		echo '* own=user above=user user' >~/.config/git/attributes; echo 'a last=info' >.git/info/attributes
+		printf '%s\n' '* own=above above=above' 'apps/** all' '**/web/d/* below' '*.c language=C/C++' '"apps/web/a b" quoted' >.gitattributes
+		cd apps/web; echo '* own=own last=own' >.gitattributes; touch local d/local d/deep d/x.tmp d/kept.tmp x`)
+	const report = `git ls-files --others --exclude-standard; git check-attr --all a 'a b' x.c | sort; cd d; git check-attr --all f | sort`
+	want := f.sh("p/apps/web", report)
+	f.sh("p/apps/web", `touch private`)
+	inside, _ := f.copyIn("p/apps/web")
+	f.expect(inside, report, want)
+	f.expect(inside, `ls . d | xargs`, ".: a d x d: kept.tmp local\n")
+}
+
 func TestSecretsStayOut(t *testing.T) {
 	f := newFixture(t)
 	f.sh("p", `git init -q; echo tracked >.npmrc; echo hidden >private; printf 'private\n' >.airlockignore; commit one

@@ -173,8 +173,28 @@ func (r *Repository) above(name string) []ruleSource {
 // RulesAbove returns the rules that files of one name above the project lay down for it.
 func (r *Repository) RulesAbove(name string) string { return joinRules(r.above(name)) }
 
-// joinRules restates files in the syntax of .gitignore or .gitattributes for the project's directory.
+// joinRules restates files in the syntax of .gitignore for the project's directory.
 func joinRules(sources []ruleSource) string {
+	return restate(sources, func(line string) (before, pattern, after string) {
+		pattern = strings.TrimPrefix(line, "!")
+		return line[:len(line)-len(pattern)], pattern, ""
+	})
+}
+
+// joinAttributes does so for files in the syntax of .gitattributes.
+func joinAttributes(sources []ruleSource) string {
+	return restate(sources, func(line string) (before, pattern, after string) {
+		pattern = strings.TrimLeft(line, " \t")
+		ends := " \t"
+		if strings.HasPrefix(pattern, `"`) {
+			before, pattern, ends = `"`, pattern[1:], `"`
+		}
+		end := strings.IndexAny(pattern+ends, ends)
+		return before, pattern[:end], pattern[end:]
+	})
+}
+
+func restate(sources []ruleSource, split func(line string) (before, pattern, after string)) string {
 	var rules []string
 	for _, source := range sources {
 		for line := range strings.Lines(strings.TrimPrefix(string(ReadRules(source.file)), "\ufeff")) {
@@ -182,30 +202,35 @@ func joinRules(sources []ruleSource) string {
 			if line == "" || line[0] == '#' {
 				continue
 			}
-			if rule, applies := descend(line, source.prefix); applies {
-				rules = append(rules, rule)
+			before, pattern, after := split(line)
+			for _, restated := range descend(pattern, source.prefix) {
+				rules = append(rules, before+restated+after)
 			}
 		}
 	}
 	return lines(rules)
 }
 
-// descend restates a rule for a directory further down.
-func descend(rule, prefix string) (string, bool) {
-	pattern, negated := strings.CutPrefix(rule, "!")
-	for dir := range strings.SplitSeq(prefix, "/") {
-		anchored := strings.Contains(strings.TrimRight(pattern, "/ "), "/")
-		first, rest, _ := strings.Cut(strings.TrimPrefix(pattern, "/"), "/")
-		if dir == "" || !anchored || first == "**" {
-			break
+// descend returns the patterns that match, from a directory further down, what one does from above.
+func descend(pattern, prefix string) []string {
+	patterns := []string{pattern}
+	for dir := range strings.FieldsFuncSeq(prefix, func(r rune) bool { return r == '/' }) {
+		var inside []string
+		for _, pattern := range patterns {
+			anchored := strings.Contains(strings.TrimRight(pattern, "/ "), "/")
+			first, rest, _ := strings.Cut(strings.TrimPrefix(pattern, "/"), "/")
+			if !anchored || first == "**" {
+				inside = append(inside, pattern)
+			}
+			for first == "**" { // it may also stand for no directory
+				first, rest, _ = strings.Cut(rest, "/")
+			}
+			if matched, _ := path.Match(first, dir); anchored && matched && rest != "" { // a bad pattern matches nothing
+				inside = append(inside, "/"+rest)
+			}
 		}
-		if matched, _ := path.Match(first, dir); !matched || rest == "" { // a bad pattern matches nothing
-			return "", false
-		}
-		pattern = "/" + rest
+		slices.Sort(inside)
+		patterns = slices.Compact(inside)
 	}
-	if negated {
-		pattern = "!" + pattern
-	}
-	return pattern, true
+	return patterns
 }

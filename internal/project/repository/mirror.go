@@ -14,7 +14,10 @@ import (
 	"time"
 )
 
-const mirrorVersion = 1
+const mirrorVersion = 2
+
+// outerAttributes holds the rules that the project's own .gitattributes win over. Those in info/attributes win over all.
+const outerAttributes = "info/outer-attributes"
 
 // Mirror is a fresh, self-contained .git for a repository: HEAD's history, the index and
 // the branch, with no stashes, hooks or credentials. It is kept between runs, and while
@@ -157,14 +160,18 @@ func (m *Mirror) refreshHead(ctx context.Context, started time.Time) error {
 	excludes := func(settings []setting) []ruleSource {
 		return append([]ruleSource{{r.rulesFile(settings, "core.excludesfile", "ignore"), r.prefix}, info("exclude")}, r.above(".gitignore")...)
 	}
-	attributes := slices.Concat([]ruleSource{{r.rulesFile(config.users, "core.attributesfile", "attributes"), r.prefix}}, r.above(".gitattributes"), []ruleSource{info("attributes")})
+	outer := append([]ruleSource{{r.rulesFile(config.users, "core.attributesfile", "attributes"), r.prefix}}, r.above(".gitattributes")...)
 	files := map[string]string{
 		"HEAD":        "ref: " + branch + "\n",
 		"config":      formatConfig(config.carried(branch, !r.IsPart(), hasUpstream)),
 		"packed-refs": refs,
 		// A file that the repository's configuration names could be any of the user's, so it stays out.
 		"info/exclude":    joinRules(excludes(config.users)),
-		"info/attributes": joinRules(attributes),
+		"info/attributes": joinAttributes([]ruleSource{info("attributes")}),
+		outerAttributes:   joinAttributes(outer),
+	}
+	if files[outerAttributes] != "" {
+		files["config"] += formatConfig([]setting{{"core.attributesfile", ".git/" + outerAttributes}})
 	}
 	if branch == "" && m.state.Base != "" {
 		files["HEAD"] = m.state.Base + "\n"
@@ -176,7 +183,7 @@ func (m *Mirror) refreshHead(ctx context.Context, started time.Time) error {
 	}
 	m.state.Excludes = joinRules(excludes(config.settings))
 	m.state.Watched = slices.Concat(config.files, r.refFiles())
-	for _, source := range slices.Concat(excludes(config.settings), attributes) {
+	for _, source := range slices.Concat(excludes(config.settings), outer, []ruleSource{info("attributes")}) {
 		m.state.Watched = append(m.state.Watched, source.file)
 	}
 	m.state.Stamp = stamp(m.state.Watched, started)
