@@ -20,15 +20,15 @@ const (
 	maxIgnoreBytes = 4 * tree.MaxIgnoreFile
 )
 
-// ignoreFiles are in the order in which their rules are added.
-var ignoreFiles = []string{".gitignore", ".airlockignore"}
+const gitIgnore, airlockIgnore = ".gitignore", ".airlockignore"
 
 // view decides which paths count as changes. The rules at the start hide a path, unless
 // the agent has adopted it: had git track it, or changed the rules so that it is not ignored.
 type view struct {
 	lib           *Library
 	source, start tree.Manifest
-	rules         *rules // of start; read when first needed
+	rules         *rules   // of start; read when first needed
+	tops          []string // found when first needed
 
 	now      tree.Manifest // where adoptions are looked for
 	adoption *adoption     // read when first needed
@@ -101,18 +101,38 @@ func (v *view) adopted(e *tree.Entry) bool {
 }
 
 func (v *view) readTracked() map[string]bool {
-	idLength := sha1.Size
-	if bytes.Contains(v.read(v.start.Find(gitConfig), tree.MaxIgnoreFile), []byte("sha256")) {
-		idLength = sha256.Size
-	}
-	tracked := map[string]bool{}
-	trackedPaths(v.read(v.now.Find(gitIndex), maxGitIndex), idLength, func(path []byte) {
-		if e := v.now.Find(string(path)); e != nil && v.hidAtStart(e) {
-			tracked[e.Path] = true
+	tracked, left := map[string]bool{}, int64(maxGitIndex)
+	for _, top := range v.checkouts() {
+		idLength := sha1.Size
+		if bytes.Contains(v.read(v.start.Find(top+gitConfig), tree.MaxIgnoreFile), []byte("sha256")) {
+			idLength = sha256.Size
 		}
-	})
+		index := v.read(v.now.Find(top+gitIndex), left)
+		left -= int64(len(index))
+		trackedPaths(index, idLength, func(path []byte) {
+			if e := v.now.Find(top + string(path)); e != nil && v.hidAtStart(e) {
+				tracked[e.Path] = true
+			}
+		})
+	}
 	return tracked
 }
+
+// checkouts returns the workspace, as "", and the submodules that were copied in, each with a final slash.
+func (v *view) checkouts() []string {
+	if v.tops == nil {
+		v.tops = []string{""}
+		for i := range v.source {
+			if dir, ok := strings.CutSuffix(v.source[i].Path, "/.git"); ok {
+				v.tops = append(v.tops, dir+"/")
+			}
+		}
+	}
+	return v.tops
+}
+
+// isGitIndex is true of a submodule's too. Even `git status` rewrites it.
+func isGitIndex(path string) bool { return path == gitIndex || strings.HasSuffix(path, "/"+gitIndex) }
 
 // read returns nothing for what is not a known file of at most limit bytes.
 func (v *view) read(e *tree.Entry, limit int64) []byte {
@@ -126,7 +146,7 @@ func (v *view) read(e *tree.Entry, limit int64) []byte {
 
 func isRuleFile(e *tree.Entry) bool {
 	_, name := tree.Split(e.Path)
-	return e.Kind == tree.File && e.Size <= tree.MaxIgnoreFile && slices.Contains(ignoreFiles, name)
+	return e.Kind == tree.File && e.Size <= tree.MaxIgnoreFile && (name == gitIgnore || name == airlockIgnore)
 }
 
 func ruleFiles(files tree.Manifest) (found tree.Manifest) {
@@ -140,34 +160,51 @@ func ruleFiles(files tree.Manifest) (found tree.Manifest) {
 
 // rules are fastest when asked in the order of a manifest.
 type rules struct {
-	ignore     tree.Ignore
+	git     map[string]*tree.Ignore // by checkout: git's rules do not reach into a submodule
+	airlock tree.Ignore
+
 	lastDir    string
+	lastGit    *tree.Ignore
 	dirIgnored bool
 }
 
 func (v *view) readRules(files tree.Manifest) *rules {
-	r, left := new(rules), int64(maxIgnoreBytes)
-	add := func(dir string, e *tree.Entry) {
+	r, left := &rules{git: map[string]*tree.Ignore{}}, int64(maxIgnoreBytes)
+	add := func(to *tree.Ignore, dir string, e *tree.Entry) {
 		content := v.read(e, min(left, tree.MaxIgnoreFile))
-		r.ignore.Add(dir, content)
+		to.Add(dir, content)
 		left -= int64(len(content))
 	}
-	add("", v.start.Find(gitExclude))
-	for _, file := range ignoreFiles {
-		for i := range files {
-			if dir, name := tree.Split(files[i].Path); name == file {
-				add(dir, &files[i])
-			}
+	for _, top := range v.checkouts() {
+		dir := strings.TrimSuffix(top, "/")
+		r.git[dir] = new(tree.Ignore)
+		add(r.git[dir], dir, v.start.Find(top+gitExclude))
+	}
+	for i := range files {
+		if dir, name := tree.Split(files[i].Path); name == gitIgnore {
+			add(r.gitIn(dir), dir, &files[i])
+		} else {
+			add(&r.airlock, dir, &files[i])
 		}
 	}
+	r.lastGit = r.git[""]
 	return r
+}
+
+func (r *rules) gitIn(dir string) *tree.Ignore {
+	for r.git[dir] == nil {
+		dir, _ = tree.Split(dir)
+	}
+	return r.git[dir]
 }
 
 func (r *rules) hide(e *tree.Entry) bool {
 	if dir, _ := tree.Split(e.Path); dir != r.lastDir {
-		r.lastDir, r.dirIgnored = dir, dir != "" && r.ignore.Match(dir, true)
+		r.lastDir, r.lastGit = dir, r.gitIn(dir)
+		r.dirIgnored = dir != "" && (r.lastGit.Match(dir, true) || r.airlock.Match(dir, true))
 	}
-	return r.dirIgnored || r.ignore.MatchEntry(e.Path, e.Kind == tree.Dir)
+	isDir := e.Kind == tree.Dir
+	return r.dirIgnored || r.lastGit.MatchEntry(e.Path, isDir) || r.airlock.MatchEntry(e.Path, isDir)
 }
 
 // written reports whether listing differs from the start. With bySize, an unread
@@ -175,7 +212,7 @@ func (r *rules) hide(e *tree.Entry) bool {
 func (v *view) written(listing tree.Manifest, bySize bool) bool {
 	for old, now := range tree.Pairs(v.start, listing) {
 		switch {
-		case cmp.Or(old, now).Path == gitIndex:
+		case isGitIndex(cmp.Or(old, now).Path):
 		case old == nil || now == nil:
 			return true
 		case bySize && now.Unread() && old.Kind == tree.File && old.Size == now.Size && old.Mode == now.Mode:
@@ -189,7 +226,7 @@ func (v *view) written(listing tree.Manifest, bySize bool) bool {
 // needs reports whether a diff needs the content of a file. An ignored one is read
 // only while nothing else can tell whether the workspace was written to.
 func (v *view) needs(e *tree.Entry, written bool) bool {
-	if e.Path == gitIndex {
+	if isGitIndex(e.Path) {
 		return written && e.Size <= maxGitIndex
 	}
 	return !written || isRuleFile(e) || v.shows(e)

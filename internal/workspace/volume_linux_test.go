@@ -57,6 +57,14 @@ func (f fixture) changed(base Baseline) (paths []string) {
 	return paths
 }
 
+func (f fixture) sh(script string) {
+	cmd := exec.Command("sh", "-ec", script)
+	cmd.Dir, cmd.Env = f.workdir, append(os.Environ(), "GIT_CONFIG_GLOBAL=/dev/null")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		f.t.Fatalf("%v: %s", err, output)
+	}
+}
+
 func inode(path string) uint64 { return testenv.Must(os.Lstat(path)).Sys().(*syscall.Stat_t).Ino }
 
 func TestRestoreAndCaptureKeepRandomTrees(t *testing.T) {
@@ -293,21 +301,14 @@ func TestWhatTheAgentAdoptsIsAChange(t *testing.T) {
 	const long = "a-name-that-is-long-enough-" // five of them need two bytes in a compressed index
 	for _, init := range []string{"git init -q", "git init -q --object-format=sha256", "git init -q; git config index.version 4"} {
 		f := newFixture(t)
-		sh := func(script string) {
-			cmd := exec.Command("sh", "-ec", script)
-			cmd.Dir, cmd.Env = f.workdir, append(os.Environ(), "GIT_CONFIG_GLOBAL=/dev/null")
-			if output, err := cmd.CombinedOutput(); err != nil {
-				t.Fatalf("%v: %s", err, output)
-			}
-		}
-		sh(init + `; printf 'build/\nlib/\ndeps/\n' >.gitignore; echo 1 >` + strings.Repeat(long, 5) + `; echo 1 >moved; git add .
+		f.sh(init + `; printf 'build/\nlib/\ndeps/\n' >.gitignore; echo 1 >` + strings.Repeat(long, 5) + `; echo 1 >moved; git add .
 			mkdir deps env; echo 1 >deps/installed; echo '*' >env/.gitignore`)
 		base := Baseline{Start: f.read(nil).Workspace}
 
-		sh(`mkdir build lib; mv moved build; git add -f build/moved; echo unread >build/out; echo 2 >lib/new; git add -fN lib/new`)
+		f.sh(`mkdir build lib; mv moved build; git add -f build/moved; echo unread >build/out; echo 2 >lib/new; git add -fN lib/new`)
 		testenv.Same(t, []string{"build/moved", "lib/new", "moved"}, f.changed(base))
 
-		sh(`echo build/ >.gitignore; echo 3 >lib/other; rm -r deps; printf '*\n\n' >env/.gitignore; echo unread >env/tool`)
+		f.sh(`echo build/ >.gitignore; echo 3 >lib/other; rm -r deps; printf '*\n\n' >env/.gitignore; echo unread >env/tool`)
 		testenv.Same(t, []string{".gitignore", "build/moved", "lib", "lib/new", "lib/other", "moved"}, f.changed(base))
 		if _, err := f.lib.Open(tree.Sum([]byte("unread\n"))); err == nil {
 			t.Error("an ignored file was read for a diff")
@@ -319,6 +320,21 @@ func TestWhatTheAgentAdoptsIsAChange(t *testing.T) {
 			trackedPaths(slices.Concat(index[:cut], []byte{0xff, 0xff}, index[cut:]), 20, func([]byte) {})
 		}
 	}
+}
+
+func TestASubmoduleHasItsOwnRulesAndIndex(t *testing.T) {
+	testenv.Program(t, "git")
+	f := newFixture(t)
+	f.sh(`git init -q; printf '*.log\nvendor/\n' >.gitignore; echo private >.airlockignore
+		git init -q vendor/lib; cd vendor/lib; echo '*.o' >.gitignore; echo scratch >.git/info/exclude; git add .`)
+	start := f.read(nil).Workspace
+	base := Baseline{Source: start, Start: start}
+
+	f.sh(`git -C vendor/lib update-index --index-version 4`)
+	testenv.Same(t, false, f.read(&base).Written)
+
+	f.sh(`touch x.log vendor/x; cd vendor/lib; touch new.c new.log x.o forced.o scratch private; git add -f forced.o`)
+	testenv.Same(t, []string{"vendor/lib/forced.o", "vendor/lib/new.c", "vendor/lib/new.log"}, f.changed(base))
 }
 
 func TestASparseFileIsRefusedUnread(t *testing.T) {
