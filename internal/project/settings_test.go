@@ -143,6 +143,7 @@ func TestInitNarrowsInputsOnlyWhereThatIsSafe(t *testing.T) {
 		{`echo {} >package.json; echo __metadata: >yarn.lock`, "yarn install --immutable", false},
 		{`echo six >requirements.txt`, "pip install -r requirements.txt", true},
 		{`echo '-e .' >requirements.txt`, "pip install -r requirements.txt", false},
+		{`echo six >base.txt; ln -s base.txt requirements.txt`, "pip install -r requirements.txt", false},
 		{`touch uv.lock requirements.txt`, "uv sync", false},
 		{`touch go.mod`, "go mod download", true},
 		{`touch go.mod Cargo.toml`, "cargo fetch", false},

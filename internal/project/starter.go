@@ -33,7 +33,7 @@ func (p *Project) Init() ([]string, error) {
 		}
 	}
 	text := "[setup]\n# These run first, in one shell, with the network. What they export reaches the agent phase.\n" + tomlList("commands", commands)
-	if narrow && len(inputs) > 0 {
+	if narrow && len(inputs) > 0 && !slices.ContainsFunc(inputs, p.isLink) {
 		text += "# Setup sees only these files, and runs again only when one of them changes.\n" + tomlList("inputs", inputs)
 	}
 	text += "\n[agent]\n# The agent phase is offline. To allow hosts, list them and run `airlock trust`.\n# allow = [\"api.example.com\"]\n"
@@ -62,6 +62,12 @@ func tomlList(key string, items []string) string {
 
 // Has reports whether anything is at a path of the project.
 func (p *Project) Has(name string) bool { return exists(filepath.Join(p.Dir, name)) }
+
+// isLink is true of an input that setup could not read without another file.
+func (p *Project) isLink(name string) bool {
+	_, err := os.Readlink(filepath.Join(p.Dir, name))
+	return err == nil
+}
 
 // text returns the start of a file, or nothing.
 func (p *Project) text(name string) string {
