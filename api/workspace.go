@@ -49,6 +49,7 @@ type AppliedRequest struct {
 	Tree     string   `json:"tree" doc:"From the list of changes."`
 	Paths    []string `json:"paths,omitempty" doc:"Only these paths and what is below them."`
 	RawPaths [][]byte `json:"raw_paths,omitempty" doc:"More of them, which need not be UTF-8."`
+	Amend    bool     `json:"amend,omitempty" doc:"Add to the latest record, so that both are taken back together."`
 }
 
 // Checkpoint is a saved state of a session's workspace and home.

@@ -144,8 +144,9 @@ func (c *Client) contents(ctx context.Context, session string, hashes []tree.Has
 }
 
 // MarkApplied takes out of a session's changes those of Changes.Tree at or below paths, or all of them.
-func (c *Client) MarkApplied(ctx context.Context, session, tree string, paths []string) error {
-	applied := api.AppliedRequest{Tree: tree}
+// With amend, UnmarkApplied takes this call back together with the one before.
+func (c *Client) MarkApplied(ctx context.Context, session, tree string, paths []string, amend bool) error {
+	applied := api.AppliedRequest{Tree: tree, Amend: amend}
 	for _, path := range paths {
 		applied.RawPaths = append(applied.RawPaths, []byte(path))
 	}

@@ -113,7 +113,8 @@ func (a *app) applyChanges(ctx context.Context, c *client.Client, job applicatio
 		return err
 	}
 	if !job.check && len(changes) > 0 {
-		if err := c.MarkApplied(context.WithoutCancel(ctx), id, listed.Tree, job.paths); err != nil {
+		wroteNothing := len(result.Changes) == 0 // so --undo still takes back the apply before
+		if err := c.MarkApplied(context.WithoutCancel(ctx), id, listed.Tree, job.paths, wroteNothing); err != nil {
 			a.notice("session %s still lists the changes as unapplied: %s", ref, err)
 		}
 	}
@@ -200,7 +201,7 @@ func (a *app) undoApply(ctx context.Context, c *client.Client, to apply.Target, 
 	a.notice("took back the changes to %s in %s", counted(listApplied(a.stdout, result), "file"), to.Dir)
 	if err := c.UnmarkApplied(ctx, id); fault.Is(err, fault.NotFound) {
 		a.notice("session %s is not on this server any more; `airlock apply --redo` brings its changes back", id)
-	} else if err != nil {
+	} else if err != nil && !fault.Is(err, fault.Conflict) { // --redo leaves them listed
 		a.notice("session %s still counts them as applied: %s", id, err)
 	}
 	return nil

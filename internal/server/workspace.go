@@ -67,7 +67,7 @@ func (s *Server) workspaceRoutes() {
 			for _, raw := range in.Body.RawPaths {
 				paths = append(paths, string(raw))
 			}
-			return c.session.MarkApplied(c.ctx, in.Body.Tree, paths)
+			return c.session.MarkApplied(c.ctx, in.Body.Tree, paths, in.Body.Amend)
 		})
 	s.handle(route{id: "unmark-applied", pattern: "DELETE " + one + "/applied", summary: "Take back the latest record of applied changes"},
 		func(c *call, _ *none) error { return c.session.UnmarkApplied(c.ctx) })

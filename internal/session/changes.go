@@ -63,7 +63,8 @@ func (s *Session) ChangesAt(id string, paths []string) (c Changes, err error) {
 }
 
 // MarkApplied records that a client has the changes of the tree id that are at or below paths, or all of them.
-func (s *Session) MarkApplied(ctx context.Context, id string, paths []string) error {
+// With amend, UnmarkApplied takes this call back together with the one before.
+func (s *Session) MarkApplied(ctx context.Context, id string, paths []string, amend bool) error {
 	lib, err := s.Library()
 	if err != nil {
 		return err
@@ -73,6 +74,9 @@ func (s *Session) MarkApplied(ctx context.Context, id string, paths []string) er
 		base, err := lib.MarkApplied(rec.Files.Baseline, id, tree.Within(paths))
 		if err != nil || base == rec.Files.Baseline {
 			return err
+		}
+		if amend && rec.Files.Unmarked != nil {
+			return s.setApplied(ctx, base, rec.Files.Unmarked)
 		}
 		return s.setApplied(ctx, base, &rec.Files.Baseline.Applied)
 	})

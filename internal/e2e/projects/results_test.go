@@ -49,6 +49,20 @@ func TestReviewThenApply(t *testing.T) {
 	u.sameFiles(u.files(), applied)
 }
 
+func TestUndoListsTheChangesAgain(t *testing.T) {
+	u := newUser(t)
+	u.run(`echo 1 >a; echo 1 >b`, "--name", "s")
+	u.OK("apply", "--", "a")
+	u.sh(`echo 1 >b`)
+	u.Fails(0, []string{"apply"}, "has nothing that")
+	u.equal(u.OK("apply", "--undo"), "D  a")
+	u.OK("apply", "--redo")
+	if said := u.Fails(0, []string{"apply", "--undo"}).Stderr; strings.Contains(said, "still counts") {
+		t.Errorf("got %s", said)
+	}
+	u.equal(u.OK("apply"), "A  a")
+}
+
 func TestApplyNeverGuessesOrReachesGit(t *testing.T) {
 	u := newUser(t)
 	u.sh(`git init -q; echo 1 >a; commit one`)
@@ -148,6 +162,19 @@ func TestPublishLeavesNoWorkUnmentioned(t *testing.T) {
 		git init -q 'new lib'; cd 'new lib'; echo 1 >f; commit inner; git init -q deeper; echo 1 >deeper/g`, "--name", "s"))
 	u.Fails(0, []string{"publish", "s"}, "has more in: side")
 	u.equal(u.sh(`git ls-tree -r --name-only airlock/s`), "a\nnew lib/deeper/g\nnew lib/f")
+
+	u.sh(`mkdir in out; echo 1 >in/f; echo 1 >out/f; echo 1 >out/g; commit two; git sparse-checkout set in; git update-index --assume-unchanged a`)
+	u.run(`mkdir out; echo 2 | tee a in/f out/f`, "--name", "unseen")
+	u.Fails(0, []string{"publish", "unseen"}, "not on the branch", ": a", "out/f")
+	u.equal(u.sh(`git diff --name-only main airlock/unseen`), "in/f")
+
+	u.sh(`git init -q ../lib; (cd ../lib; echo 1 >f; commit lib); git submodule -q add ../lib in/lib; commit three`)
+	u.run(`echo 3 | tee in/f in/lib/new`, "--name", "sub")
+	u.Fails(0, []string{"publish", "sub"}, "inside submodules")
+
+	u.Fails(125, []string{"publish", "s", "--branch", "airlock"}, "--branch")
+	u.sh(`git checkout -q --orphan unborn`)
+	u.Fails(125, []string{"publish", "s", "--branch", "unborn"}, "already exists")
 }
 
 func TestPublish(t *testing.T) {

@@ -74,9 +74,9 @@ func TestChangesAreServedWithoutWaking(t *testing.T) {
 	testenv.Same(t, []string{"old\n", "", "odd"}, contents)
 	contains(t, string(testenv.Must(io.ReadAll(testenv.Must(c.Patch(ctx, id, client.ChangeOptions{Paths: []string{"a"}}))))), "-old\n+new\n")
 
-	testenv.Check(t, c.MarkApplied(ctx, id, changes.Tree, []string{odd.Path}))
+	testenv.Check(t, c.MarkApplied(ctx, id, changes.Tree, []string{odd.Path}, false))
 	testenv.Same(t, []string{"a"}, changed(t, c, id))
-	testenv.Check(t, c.MarkApplied(ctx, id, changes.Tree, nil))
+	testenv.Check(t, c.MarkApplied(ctx, id, changes.Tree, nil, false))
 	testenv.Same(t, false, testenv.Must(c.Session(ctx, id)).Changed)
 	testenv.Check(t, c.UnmarkApplied(ctx, id))
 	testenv.Same(t, []string{"a"}, changed(t, c, id))

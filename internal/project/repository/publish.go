@@ -37,8 +37,13 @@ if test -z "$tip" || test "$tree" != "$(git rev-parse "$tip^{tree}")"; then
 	git var GIT_COMMITTER_IDENT >/dev/null 2>&1 || export GIT_AUTHOR_NAME=Airlock GIT_COMMITTER_NAME=Airlock EMAIL=user@airlock.invalid
 	tip=$(git commit-tree ${tip:+-p "$tip"} -m "$2" "$tree")
 fi
-if test -n "$1" && git diff --raw "$1" | grep -q '^:160000 160000'; then
+if test -n "$1" && git diff --raw --ignore-submodules=none "$1" | grep -q '^:160000 160000'; then
 	echo "work inside submodules is not on the branch; bring it back with airlock apply" >&2
+fi
+if git ls-files -v | grep -q '^[Sa-z]'; then
+	git read-tree "$tree"
+	unseen=$(git diff --name-only --diff-filter=MT --ignore-submodules)
+	test -z "$unseen" || echo "git is told to pass over these files, so their changes are not on the branch; airlock apply brings them back:" "$unseen" >&2
 fi
 others=$(git for-each-ref --format='%(refname:short)' --no-merged "$tip" refs/heads refs/stash)
 test -z "$others" || echo "only what is checked out is published; the session has more in:" $others >&2
@@ -111,7 +116,7 @@ func (r *Repository) Publish(ctx context.Context, p Publication) (commits int, e
 		return 0, err
 	}
 	if _, err := r.git().run(ctx, "update-ref", "-m", "airlock publish", "refs/heads/"+p.Branch, tip, ""); err != nil {
-		return 0, err
+		return 0, fault.New(fault.Conflict, "make the branch %s: %w", p.Branch, err).Fix("choose another name with --branch")
 	}
 	return strconv.Atoi(count)
 }
@@ -122,7 +127,8 @@ func (r *Repository) checkPublication(ctx context.Context, p Publication) error 
 		return fault.New(fault.Invalid, "%q cannot be the name of a branch", p.Branch).Fix("choose another with --branch")
 	}
 	taken, err := r.git().ask(ctx, "rev-parse", "--quiet", "--verify", ref)
-	if taken != "" {
+	current, _ := r.git().ask(ctx, "symbolic-ref", "--quiet", "HEAD") // it has no ref before its first commit
+	if taken != "" || current == ref {
 		return fault.New(fault.Exists, "the branch %s already exists", p.Branch).Fix("choose another name with --branch")
 	}
 	if err != nil || p.Head == "" {
