@@ -44,7 +44,7 @@ func (s *Session) chore(action, reason string, due func() bool, act func(context
 // cleanup, expiry and the disk cap.
 func (m *Manager) Chores() (chores []Chore) {
 	var staying []*Session
-	for _, s := range m.all() {
+	for _, s := range m.tended() {
 		switch {
 		case s.unadopted():
 			chores = append(chores, s.chore("adopt", "an earlier server left it running", s.unadopted, s.adopt))
@@ -131,7 +131,7 @@ func (c Claims) Mismatches(ctx context.Context, resources []provider.Resource) (
 		state, rec := s.view()
 		resource, found := listed[name]
 		switch {
-		case name == "":
+		case name == "" || !c.m.Tends(s.owner):
 		case name == rec.Volume && !found && resting():
 			chores = append(chores, s.chore("mark lost", "its volume is missing", resting, func(ctx context.Context) error {
 				if err := s.checkVolume(ctx, c.provider); !fault.Is(err, fault.Conflict) {

@@ -166,6 +166,9 @@ func (s *Session) SetReach(ctx context.Context, caller plan.Caller, reach plan.R
 }
 
 func (s *Session) changeRules(ctx context.Context, change func(*plan.Plan) error) error {
+	if err := s.checkTended(); err != nil {
+		return err
+	}
 	return s.locked(ctx, func(ctx context.Context) error {
 		_, rec := s.view()
 		if err := change(&rec.Plan); err != nil {

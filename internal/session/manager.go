@@ -98,10 +98,10 @@ func Open(ctx context.Context, o Options) (*Manager, error) {
 			}
 		}
 	}
-	if err := each(m.all(), func(s *Session) error { return s.confine(ctx) }); err != nil {
+	if err := each(m.tended(), func(s *Session) error { return s.confine(ctx) }); err != nil {
 		return nil, err
 	}
-	for _, s := range m.all() {
+	for _, s := range m.tended() {
 		s.update(func() { s.awaitTerm(0) })
 	}
 	return m, nil
@@ -225,10 +225,10 @@ func (m *Manager) Creating() bool {
 	return counts[api.StateProvisioning]+counts[api.StateSetup] > 0
 }
 
-// Idle reports whether no session has a process, so that the server may leave.
+// Idle reports whether no session that the server tends has a process, so that it may leave.
 func (m *Manager) Idle() bool {
-	for state := range m.States() {
-		if creating(state) || awake(state) || state == api.StateFrozen {
+	for _, s := range m.tended() {
+		if state, _ := s.view(); creating(state) || awake(state) || state == api.StateFrozen {
 			return false
 		}
 	}
@@ -237,7 +237,7 @@ func (m *Manager) Idle() bool {
 
 // Adopt reconnects to the sandboxes that an earlier server left running.
 func (m *Manager) Adopt(ctx context.Context) error {
-	return each(m.all(), func(s *Session) error { return s.reconcile(ctx) })
+	return each(m.tended(), func(s *Session) error { return s.reconcile(ctx) })
 }
 
 // ParkAll parks every session for good, and interrupts those that are being created or wait for a sandbox.

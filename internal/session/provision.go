@@ -130,6 +130,9 @@ func (m *Manager) host(ctx context.Context, name string) (h host, err error) {
 
 // probe finds the session's provider, and checks that the plan is still allowed and can be kept there.
 func (s *Session) probe(ctx context.Context) (h host, err error) {
+	if err := s.checkTended(); err != nil {
+		return host{}, err
+	}
 	defer s.timed(api.StageProbeCapabilities, "", time.Now())
 	_, rec := s.view()
 	p := &rec.Plan

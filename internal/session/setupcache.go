@@ -117,6 +117,7 @@ func (m *Manager) surplusSetups() (surplus []cachedSetup) {
 	m.reuse.mu.Lock()
 	setups := slices.Collect(maps.Values(m.reuse.setups))
 	m.reuse.mu.Unlock()
+	setups = slices.DeleteFunc(setups, func(setup cachedSetup) bool { return !m.Tends(setup.Key.Owner) })
 	slices.SortFunc(setups, func(a, b cachedSetup) int { return b.Used.Compare(a.Used) })
 	room, places := int64(m.config.Retention.CacheSize), maxCachedSetups
 	for _, setup := range setups {

@@ -164,6 +164,9 @@ func (s *Session) reconcile(ctx context.Context) error {
 	if !s.unadopted() {
 		return nil
 	}
+	if err := s.checkTended(); err != nil {
+		return err
+	}
 	return s.chore("", "", s.unadopted, s.adopt).Do(ctx)
 }
 

@@ -78,9 +78,9 @@ func (tx *Tx) AddTurnStep(turn string, seq int, step json.RawMessage) error {
 	return err
 }
 
-// DeleteTurnsBefore removes old turns that have ended. Those of a session go only with it.
-func (tx *Tx) DeleteTurnsBefore(cutoff time.Time) error {
-	_, err := tx.Exec(`DELETE FROM turns WHERE session IS NULL AND lease_until IS NULL AND created_at < ?`, cutoff.UnixMilli())
+// DeleteTurnsBefore removes old turns that have ended: an owner's or, without one, everyone's. Those of a session go only with it.
+func (tx *Tx) DeleteTurnsBefore(cutoff time.Time, owner string) error {
+	_, err := tx.Exec(`DELETE FROM turns WHERE session IS NULL AND lease_until IS NULL AND created_at < ? AND ? IN ('', owner)`, cutoff.UnixMilli(), owner)
 	return err
 }
 

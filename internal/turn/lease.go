@@ -93,7 +93,7 @@ func (w *Worker) Run(ctx context.Context) {
 		err := errors.Join(w.renew(ctx), w.claimLapsed(ctx))
 		if now := time.Now(); now.After(prune) {
 			prune = now.Add(pruneEvery)
-			err = errors.Join(err, w.Store.Write(ctx, func(tx *store.Tx) error { return tx.DeleteTurnsBefore(now.Add(-w.Config.Retention.TTL.Std())) }))
+			err = errors.Join(err, w.prune(ctx, now))
 		}
 		if err != nil && ctx.Err() == nil {
 			w.Log.Warn("the turns' leases could not be kept", "error", fault.Describe(err))
@@ -110,6 +110,15 @@ func (w *Worker) Run(ctx context.Context) {
 		r.stop(tool.ErrSuspended)
 	}
 	w.working.Wait()
+}
+
+// prune forgets the old turns of those whom this server tends.
+func (w *Worker) prune(ctx context.Context, now time.Time) error {
+	owner := plan.Operator.User
+	if w.Config.Shared {
+		owner = ""
+	}
+	return w.Store.Write(ctx, func(tx *store.Tx) error { return tx.DeleteTurnsBefore(now.Add(-w.Config.Retention.TTL.Std()), owner) })
 }
 
 func (w *Worker) renew(ctx context.Context) error {
@@ -141,7 +150,7 @@ func (w *Worker) claimLapsed(ctx context.Context) error {
 	left := false
 	for _, row := range rows {
 		switch {
-		case w.live(row.ID) != nil:
+		case w.live(row.ID) != nil || !w.Sessions.Tends(row.Owner):
 		case time.Until(row.LeaseUntil) > 0 && time.Until(row.LeaseUntil) <= leaseLength: // any longer, and the clock was set back
 			left = true
 		default:

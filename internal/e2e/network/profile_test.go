@@ -31,8 +31,49 @@ func newTeam(h *e2e.Home, settings string) team {
 func (t team) restart(settings string) {
 	t.h.SignalServer(syscall.SIGTERM)
 	t.h.Configure(settings)
+	t.serve()
+}
+
+func (t team) serve() {
 	t.member.OK("remote", "remove", "team")
 	t.member.OK("remote", "add", "team", t.h.Serve().URL, "--token", t.token)
+}
+
+func TestThePerUserServerLeavesTheTeamsSessionsAlone(t *testing.T) {
+	h := newHome(t)
+	const settings = "profiles.large.limits.pids = 2000\n"
+	team := newTeam(h, settings)
+	member := team.member
+	running := member.OK(words("create --empty --profile large")...)
+	process := member.OK("exec", running, "--detach", "--", "sleep", "7051")
+	clean := member.OK(words("create --empty")...)
+	member.Shell(clean, "head -c 3000000 /dev/urandom >~/big")
+	member.OK("park", clean)
+	events := member.OK("events", running) + member.OK("events", clean)
+
+	// To the per-user server, this is as if serve had had --config.
+	h.SignalServer(syscall.SIGTERM)
+	h.Configure("retention.disk_cap = '1m'\nprofiles.default.limits.cpus = 1\n")
+	h.OK("gc")
+	for _, command := range []string{"exec " + clean + " -- true", "fork " + clean + " --name copy", "egress " + clean + " --allow a.test", "logs " + running + " " + process, "diff " + running, "rm " + running} {
+		h.Fails(api.ExitAirlock, words(command), "`airlock serve`, which is not running")
+	}
+	h.Configure("linger = '1ms'")
+	h.OK(words("run --empty -- true")...)
+	testenv.Eventually(t, "the per-user server to leave", func() bool {
+		_, err := os.Stat(filepath.Join(h.Dir, "airlock.sock"))
+		return err != nil
+	})
+
+	h.Configure(settings)
+	team.serve()
+	testenv.Same(t, events, member.OK("events", running)+member.OK("events", clean))
+	testenv.Same(t, api.StateRunning, member.JSON[api.Session]("status", running).State)
+	member.Shell(clean, "test -s ~/big")
+
+	h.SignalServer(syscall.SIGTERM)
+	h.OK("stop")
+	testenv.Same(t, nil, h.Leaks())
 }
 
 func TestATightenedProfileBindsExistingSessions(t *testing.T) {

@@ -48,6 +48,27 @@ func TestATurnOutlivesItsServerAndRepeatsNoCall(t *testing.T) {
 	}
 }
 
+func TestAUsersTurnWaitsForServe(t *testing.T) {
+	r := newRig(t, "")
+	server := r.Serve()
+	token := server.Token("member")
+	r.api = server.Client(token)
+	id := r.start(api.TurnRequest{Prompt: r.model.On("wait", command("touch waiting; until [ -e go ]; do sleep 0.05; done; echo rejoined"), done)})
+	waiting := r.awaitFile("waiting")
+	r.SignalServer(syscall.SIGTERM)
+
+	testenv.Check(t, os.Rename(filepath.Join(r.Dir, "config.toml"), r.Path("team.toml")))
+	r.Configure("linger = '1ms'")
+	r.OK("ls")
+	testenv.Eventually(t, "the per-user server to leave", func() bool {
+		_, err := os.Stat(filepath.Join(r.Dir, "airlock.sock"))
+		return err != nil
+	})
+	testenv.Check(t, os.WriteFile(filepath.Join(filepath.Dir(waiting), "go"), nil, 0o644))
+	r.api = r.Serve("--config", r.Path("team.toml")).Client(token)
+	r.results(r.finish(id, "completed"), "rejoined")
+}
+
 func TestATurnIsRunAgainThreeTimes(t *testing.T) {
 	r := newRig(t, "")
 	id := r.start(api.TurnRequest{Prompt: r.model.On("doomed", command("true"), llmtest.Reply{Hold: make(chan struct{})})})
