@@ -20,10 +20,10 @@ const (
 	Ended        Reason = "its work ended"
 	Requested    Reason = "a user asked"
 	Overspent    Reason = "its user reached the daily cap on spend"
-	Barred       Reason = "its profile no longer allows it"
+	Barred       Reason = "the server no longer allows its image, or what its profile gave it"
 	Killed       Reason = "it was removed"
 	Incompatible Reason = "its configuration changed"
-	Disallowed   Reason = "the server no longer allows its provider or image"
+	Disallowed   Reason = "the server no longer allows its provider"
 	Broken       Reason = "its sandbox stopped answering"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/airlock-run/airlock/internal/sandbox"
 )
 
-// errBarred marks a session whose profile lets it run no more commands.
+// errBarred marks a session that its profile or the allowlist of images lets run no more commands.
 var errBarred = errors.New("can no longer run commands")
 
 // bound reports whether the session's profile is a ceiling for it.
@@ -54,11 +54,12 @@ func (rec *record) granted() *plan.Plan {
 
 // checkRunnable fails with errBarred, if it fails.
 func (s *Session) checkRunnable(h host) error {
-	if !s.bound() {
-		return nil
-	}
 	_, rec := s.view()
-	if err := s.m.planner.CheckRunnable(&rec.Plan, h.Controls); err != nil {
+	_, err := s.m.planner.AllowImage(rec.Plan.Image)
+	if err == nil && s.bound() {
+		err = s.m.planner.CheckRunnable(&rec.Plan, h.Controls)
+	}
+	if err != nil {
 		return fault.New(fault.Denied, "session %s %w: %s", s.id, errBarred, err.Error()).
 			Fix("its files are kept: take its changes with `airlock diff %s` or `airlock apply %[1]s` and create a new session, or ask the operator to restore the settings", s.id)
 	}
@@ -69,7 +70,7 @@ func (s *Session) checkRunnable(h host) error {
 // in a sandbox where only the guest runs and that no caller gets. The caller has the turn.
 func (s *Session) examineIfBarred(ctx context.Context) error {
 	state, rec := s.view()
-	if !s.bound() || !rec.Files.Stale || s.liveBox() != nil || s.checkWakeable(state, &rec) != nil {
+	if !rec.Files.Stale || s.liveBox() != nil || s.checkWakeable(state, &rec) != nil {
 		return nil
 	}
 	h, err := s.probe(ctx)

@@ -128,13 +128,14 @@ func (m *Manager) host(ctx context.Context, name string) (h host, err error) {
 	return h, err
 }
 
-// probe finds the session's provider, and checks that the plan is still allowed and can be kept there.
+// probe finds the session's provider, and checks that the plan can be kept there. Whether a
+// session that exists may still use its image is for checkRunnable to say.
 func (s *Session) probe(ctx context.Context) (h host, err error) {
 	if err := s.checkTended(); err != nil {
 		return host{}, err
 	}
 	defer s.timed(api.StageProbeCapabilities, "", time.Now())
-	_, rec := s.view()
+	state, rec := s.view()
 	p := &rec.Plan
 	if h, err = s.m.host(ctx, p.Provider); err != nil {
 		return host{}, err
@@ -144,8 +145,10 @@ func (s *Session) probe(ctx context.Context) (h host, err error) {
 			return host{}, fault.New(fault.Invalid, "the provider %s has no default image", p.Provider).Fix("name one with --image")
 		}
 	}
-	if p.Image, err = s.m.planner.AllowImage(p.Image); err != nil {
-		return host{}, err
+	if creating(state) {
+		if p.Image, err = s.m.planner.AllowImage(p.Image); err != nil {
+			return host{}, err
+		}
 	}
 	if len(p.Mounts) > 0 && !h.HostMounts {
 		return host{}, fault.New(fault.Unsupported, "the provider %s cannot mount this machine's paths", p.Provider).Fix("leave out --mount and --tool, or copy the files in")

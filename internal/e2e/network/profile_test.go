@@ -126,6 +126,22 @@ func TestATightenedProfileBindsExistingSessions(t *testing.T) {
 	want(t, "the changes that are over the new limit", member.OK("diff", "live", "--stat"), "big")
 }
 
+func TestWorkComesOutOfASessionWhoseImageIsNoLongerAllowed(t *testing.T) {
+	h := newHome(t)
+	h.OK(words("create --empty --name s")...)
+	h.Shell("s", "echo work >notes.txt")
+	h.OK("checkpoint", "s", "first")
+	h.SignalServer(syscall.SIGTERM)
+	h.Configure("images = ['python:3.12']")
+
+	want(t, "the diff", h.OK("diff", "s"), "+work")
+	for _, command := range []string{"exec s -- true", "fork s --name copy", "fork s --name copy --checkpoint first", "rollback s first"} {
+		h.Fails(api.ExitAirlock, words(command), "does not allow the image host", "airlock diff")
+	}
+	h.Fails(api.ExitAirlock, words("rm s"), "not applied")
+	testenv.Same(t, nil, h.Leaks())
+}
+
 func TestWorkComesOutOfASessionThatItsProfileBars(t *testing.T) {
 	h := newHome(t)
 	team := newTeam(h, "profiles.gone.agent.services = [{command = 'echo started >>starts', ready = 'test -s starts'}]\nprofiles.rooted.root = true\n")
