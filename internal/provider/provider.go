@@ -90,6 +90,8 @@ type Image struct {
 	ID   string   `json:"id"` // pins the content; only its provider reads it
 	Env  []string `json:"env,omitempty"`
 	Host bool     `json:"host,omitempty"` // made of the server's own system directories
+	// Version tells apart the states of an image that changes under one ID, so that no setup is reused across them.
+	Version string `json:"version,omitempty"`
 	// NoRoot says why Spec.Root cannot work with this image here, and the fix. It is empty if it can.
 	NoRoot string `json:"no_root,omitempty"`
 }

@@ -38,7 +38,7 @@ func (p *Provider) ResolveImage(ctx context.Context, text string, status func(st
 		return provider.Image{}, err
 	}
 	if ref.Kind == imageref.Host {
-		return provider.Image{ID: hostImage, Env: []string{hostPath}, Host: true, NoRoot: p.noHostRoot()}, nil
+		return provider.Image{ID: hostImage, Env: []string{hostPath}, Host: true, Version: baselayer.HostVersion("/"), NoRoot: p.noHostRoot()}, nil
 	}
 	if p.images == nil {
 		return provider.Image{}, errNoStore

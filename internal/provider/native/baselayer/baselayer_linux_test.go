@@ -7,7 +7,26 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 )
+
+func TestHostVersionFollowsUpgrades(t *testing.T) {
+	root := t.TempDir()
+	for _, name := range []string{"usr/bin/python3", "usr/local/bin/node", "usr/local/go/bin/go"} {
+		program := filepath.Join(root, name)
+		dir := filepath.Dir(program)
+		if err := errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(program, nil, 0o755), os.Chtimes(dir, time.Time{}, time.Unix(1, 0))); err != nil {
+			t.Fatal(err)
+		}
+		before, again := HostVersion(root), HostVersion(root)
+		if err := errors.Join(os.WriteFile(program+".new", nil, 0o755), os.Rename(program+".new", program)); err != nil {
+			t.Fatal(err)
+		}
+		if after := HostVersion(root); before != again || before == after {
+			t.Errorf("%s: the version was %s, then %s, and %s after an upgrade", name, before, again, after)
+		}
+	}
+}
 
 func TestHidePrivate(t *testing.T) {
 	host, dir := t.TempDir(), filepath.Join(t.TempDir(), "mask")

@@ -3,6 +3,7 @@ package baselayer
 import (
 	"bytes"
 	"fmt"
+	"hash/fnv"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -23,6 +24,21 @@ var HostMasks = []string{"/usr/etc", "/usr/local/etc"}
 
 // PackageDatabase is shown only to root setup, and in the layers that it leaves.
 const PackageDatabase = "/var/lib/dpkg"
+
+// HostVersion changes when programs or libraries are installed, upgraded or removed on the machine at root.
+func HostVersion(root string) string {
+	paths, _ := filepath.Glob(filepath.Join(root, "usr/local/*/bin")) // such as Go's; the pattern is sound
+	for _, name := range []string{"usr/bin", "usr/sbin", "usr/local/bin", "usr/local/sbin", "etc/alternatives", "etc/ld.so.cache", PackageDatabase + "/status"} {
+		paths = append(paths, filepath.Join(root, name))
+	}
+	sum := fnv.New64a()
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil {
+			fmt.Fprintln(sum, path, info.ModTime().UnixNano())
+		}
+	}
+	return strconv.FormatUint(sum.Sum64(), 16)
+}
 
 // publicFiles is all that the host image takes from /etc.
 var publicFiles = []string{
