@@ -101,9 +101,19 @@ func (c Caller) pyenvPrefixes(root string) []string {
 }
 
 func (c Caller) asdfPrefixes(root string) []string {
+	plugins, _ := os.ReadDir(filepath.Join(root, "installs")) // then nothing is installed
+	var chosen strings.Builder                                // as in .tool-versions, with what wins first
+	for _, plugin := range plugins {
+		chosen.WriteString(plugin.Name() + " " + c.Getenv("ASDF_"+strings.ToUpper(plugin.Name())+"_VERSION") + "\n")
+	}
+	for _, dir := range append(c.upwards(), c.Getenv("HOME")) {
+		chosen.WriteString(readText(filepath.Join(dir, ".tool-versions")) + "\n")
+	}
 	var prefixes []string
-	for line := range strings.Lines(c.nearest(".tool-versions") + "\n" + readText(filepath.Join(c.Getenv("HOME"), ".tool-versions"))) {
-		if words := strings.Fields(line); len(words) > 1 {
+	seen := map[string]bool{}
+	for line := range strings.Lines(chosen.String()) {
+		if words := strings.Fields(line); len(words) > 1 && !seen[words[0]] {
+			seen[words[0]] = true
 			for _, plugin := range installed(filepath.Join(root, "installs"), words[0], "/") {
 				for _, prefix := range installed(plugin, words[1], ".") {
 					prefixes = append(prefixes, prefix, filepath.Join(prefix, "go"))
@@ -120,15 +130,24 @@ func (c Caller) rustupPrefix() []string {
 		Default   string            `toml:"default_toolchain"`
 		Overrides map[string]string `toml:"overrides"`
 	}
+	_ = toml.Unmarshal([]byte(readText(filepath.Join(root, "settings.toml"))), &settings) // then there is no default
+	channel := c.Getenv("RUSTUP_TOOLCHAIN")
+	for _, dir := range c.upwards() {
+		channel = cmp.Or(channel, settings.Overrides[dir], rustChannel(dir))
+	}
+	return installed(filepath.Join(root, "toolchains"), cmp.Or(channel, settings.Default), "-")
+}
+
+// rustChannel returns the toolchain that a file in dir names, if any.
+func rustChannel(dir string) string {
 	var pinned struct {
 		Toolchain struct{ Channel string }
 	}
-	_ = toml.Unmarshal([]byte(readText(filepath.Join(root, "settings.toml"))), &settings) // then there is no default
-	if text := c.nearest("rust-toolchain", "rust-toolchain.toml"); toml.Unmarshal([]byte(text), &pinned) != nil {
-		pinned.Toolchain.Channel = text // the older form holds only the name
+	text := cmp.Or(readText(filepath.Join(dir, "rust-toolchain")), readText(filepath.Join(dir, "rust-toolchain.toml")))
+	if toml.Unmarshal([]byte(text), &pinned) != nil {
+		return text // the older form holds only the name
 	}
-	channel := cmp.Or(c.Getenv("RUSTUP_TOOLCHAIN"), settings.Overrides[c.Project], pinned.Toolchain.Channel, settings.Default)
-	return installed(filepath.Join(root, "toolchains"), channel, "-")
+	return pinned.Toolchain.Channel
 }
 
 // installed returns the directory of a version, or of the latest that adds to its name.
@@ -160,13 +179,19 @@ func rankOf(version string) int {
 	return major<<16 + minor
 }
 
-// nearest returns the text of the first of the named files in the project or above it.
-func (c Caller) nearest(names ...string) string {
+// upwards returns the project and the directories above it, nearest first.
+func (c Caller) upwards() (dirs []string) {
 	for dir, below := c.Project, ""; dir != below; dir, below = filepath.Dir(dir), dir {
-		for _, name := range names {
-			if text := readText(filepath.Join(dir, name)); text != "" {
-				return text
-			}
+		dirs = append(dirs, dir)
+	}
+	return dirs
+}
+
+// nearest returns the text of the first file of a name in the project or above it.
+func (c Caller) nearest(name string) string {
+	for _, dir := range c.upwards() {
+		if text := readText(filepath.Join(dir, name)); text != "" {
+			return text
 		}
 	}
 	return ""

@@ -18,10 +18,11 @@ put() { for f; do mkdir -p "$(dirname "$f")"; touch "$f"; chmod +x "$f"; done; }
 for v in 3.11.7 3.12.2 3.12.10; do put .pyenv/versions/$v/bin/python3 .pyenv/versions/$v/lib/python3.x/os.py; done
 put .pyenv/shims/python3 .pyenv/shims/black .pyenv/versions/3.11.7/bin/black; echo 3.11.7 >.pyenv/version
 put .nvm/v20/bin/node .nvm/v20/include/node/h .nvm/v20/etc/npmrc
-put .asdf/shims/node .asdf/installs/nodejs/22.1.0/bin/node .asdf/installs/nodejs/22.1.0/include/node/h
+for v in 22.1.0 24.0.0; do put .asdf/shims/node .asdf/installs/nodejs/$v/bin/node .asdf/installs/nodejs/$v/include/node/h; done
+mkdir -p mono/app; echo 'nodejs 24.0.0' >mono/.tool-versions
 for v in stable nightly; do put .rustup/toolchains/$v-x86/bin/cargo .rustup/toolchains/$v-x86/lib/rustlib/x; done
 put .cargo/bin/rustup .cargo/bin/just .cargo/lib/x .cargo/credentials.toml; ln -s rustup .cargo/bin/cargo
-echo 'default_toolchain = "stable-x86"' >.rustup/settings.toml
+printf 'default_toolchain = "stable-x86"\n[overrides]\n"%s/mono" = "nightly-x86"' "$(pwd -P)" >.rustup/settings.toml
 put sdk/maven/bin/mvn sdk/maven/bin/m2.conf sdk/maven/conf/settings.xml sdk/maven/conf/logging/x
 put .local/bin/uv .local/bin/node .local/include/node/h .local/lib/node_modules/@a/b/cli.js; ln -s ../lib/node_modules/@a/b/cli.js .local/bin/b
 put conda/bin/python3 conda/lib/python3.x/os.py conda/condabin/conda secrets/bin/python3 secrets/lib/python3.x/os.py
@@ -38,12 +39,16 @@ func TestFind(t *testing.T) {
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
-	for _, c := range []struct{ path, file, content, tool, mounts string }{
+	for _, c := range []struct{ path, dir, variable, file, content, tool, mounts string }{
 		{path: ".pyenv/shims", mounts: ".pyenv/versions/3.11.7"},
 		{path: ".pyenv/shims", tool: "black", mounts: ".pyenv/versions/3.11.7"},
 		{path: ".pyenv/shims", file: ".python-version", content: "3.12\r\n", mounts: ".pyenv/versions/3.12.10"},
 		{path: ".pyenv/shims", file: ".python-version", content: "../../secrets"},
 		{path: ".asdf/shims", file: ".tool-versions", content: "nodejs 22.1.0", mounts: ".asdf/installs/nodejs/22.1.0"},
+		{path: ".asdf/shims", variable: "ASDF_NODEJS_VERSION=24.0.0", file: ".tool-versions", content: "nodejs 22.1.0", mounts: ".asdf/installs/nodejs/24.0.0"},
+		{path: ".asdf/shims", dir: "mono/app", file: ".tool-versions", content: "ruby 3.4.1", mounts: ".asdf/installs/nodejs/24.0.0"},
+		{path: ".cargo/bin", dir: "mono/app", mounts: ".rustup/toolchains/nightly-x86"},
+		{path: ".cargo/bin", dir: "mono/app", file: "rust-toolchain", content: "stable", mounts: ".rustup/toolchains/stable-x86"},
 		{path: ".nvm/v20/bin", mounts: ".nvm/v20/bin .nvm/v20/include"},
 		{path: ".cargo/bin", mounts: ".rustup/toolchains/stable-x86"},
 		{path: ".cargo/bin", file: "rust-toolchain.toml", content: "[toolchain]\nchannel = 'nightly'", tool: "just", mounts: ".rustup/toolchains/nightly-x86 .cargo/bin/just"},
@@ -52,8 +57,9 @@ func TestFind(t *testing.T) {
 		{path: "conda/bin"},
 		{path: "p/bin"},
 	} {
-		env := map[string]string{"HOME": home, "PATH": filepath.Join(home, c.path)}
-		caller := Caller{Getenv: func(name string) string { return env[name] }, Project: filepath.Join(home, "p")}
+		name, value, _ := strings.Cut(c.variable, "=")
+		env := map[string]string{"HOME": home, "PATH": filepath.Join(home, c.path), name: value}
+		caller := Caller{Getenv: func(name string) string { return env[name] }, Project: filepath.Join(home, cmp.Or(c.dir, "p"))}
 		file := filepath.Join(caller.Project, cmp.Or(c.file, "unused"))
 		if err := os.WriteFile(file, []byte(c.content), 0o644); err != nil {
 			t.Fatal(err)
