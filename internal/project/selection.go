@@ -58,6 +58,14 @@ type checkout struct {
 	ignore tree.Ignore
 }
 
+// fold prepares a path or rules for c.ignore.
+func (c *checkout) fold(text string) string {
+	if c.mirror != nil && c.mirror.AnyCase {
+		return strings.ToLower(text)
+	}
+	return text
+}
+
 // selection decides what is copied in. Only untracked paths cost more than a look-up.
 type selection struct {
 	root        string
@@ -120,7 +128,7 @@ func (s *selection) skip(name string, kind tree.Kind) bool {
 	if s.tracked[dir] != 0 {
 		match = (*tree.Ignore).Match
 	}
-	if match(&c.ignore, name[len(c.prefix):], isDir) {
+	if match(&c.ignore, c.fold(name[len(c.prefix):]), isDir) {
 		return true
 	}
 	if match(&s.credentials, name, isDir) {
@@ -146,7 +154,7 @@ func (s *selection) readIgnoreFiles(c *checkout, dir string) {
 		s.read[dir] = true
 		inside := strings.TrimSuffix((dir + "/")[len(c.prefix):], "/")
 		if rules := repository.ReadRules(filepath.Join(s.root, path.Join(dir, ".gitignore"))); rules != nil {
-			c.ignore.Add(inside, rules)
+			c.ignore.Add(c.fold(inside), []byte(c.fold(string(rules))))
 		}
 		if inside == "" {
 			return

@@ -101,7 +101,7 @@ func (p *Project) selectFiles(ctx context.Context, cache *cache) (*selection, er
 // addRepository adds what a repository tracks, and its submodules.
 func (s *selection) addRepository(ctx context.Context, cache *cache, c *checkout, mirror *repository.Mirror) error {
 	c.mirror = mirror
-	c.ignore.Add("", []byte(mirror.Excludes))
+	c.ignore.Add("", []byte(c.fold(mirror.Excludes)))
 	s.track(c)
 	for i := range mirror.Tracked {
 		t := &mirror.Tracked[i]
@@ -195,11 +195,21 @@ func (s *Snapshot) hidden(c *checkout) []string {
 		}
 		if found {
 			next++
-		} else if !t.IsSparse() && exists(filepath.Join(s.selection.root, name)) {
+		} else if !t.IsSparse() && exists(filepath.Join(s.selection.root, name)) && !s.behindLink(name) {
 			hidden = append(hidden, t.Path)
 		}
 	}
 	return hidden
+}
+
+// behindLink reports whether a link has taken the place of a directory above name. For git the file is then gone.
+func (s *Snapshot) behindLink(name string) bool {
+	for dir, _ := tree.Split(name); dir != ""; dir, _ = tree.Split(dir) {
+		if e := s.Manifest.Find(dir); e != nil {
+			return e.Kind == tree.Symlink
+		}
+	}
+	return false
 }
 
 func exists(path string) bool {

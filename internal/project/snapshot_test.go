@@ -121,6 +121,8 @@ func TestGitSaysInsideWhatItSaidOutside(t *testing.T) {
 		"split index":   {start + `git update-index --split-index --index-version 4`, "p"},
 		"conflict":      {start + `echo 3 >b; git stash -q; echo 4 >b; commit four; git stash pop -q >/dev/null || true`, "p"},
 		"odd names":     {start + `for n in 'a b' "$(printf 'n\nl')" "$(printf 'x\377')" 'flags: 1' -d; do echo 1 >"./$n"; done; ln -s /nowhere l; commit odd`, "p"},
+		"any case":      {start + `git config core.ignoreCase true; echo Two >>.git/info/exclude; mkdir D; echo Three >D/.gitignore; touch y.LOG twO D/threE`, "p"},
+		"linked dir":    {start + `mkdir d; echo 1 >d/f; commit three; mv d e; ln -s e d`, "p"},
 		"excludes":      {start + `echo one >>.git/info/exclude; mkdir -p ~/.config/git; echo two >~/.config/git/ignore; touch one two`, "p"},
 		"submodules": {`for r in in mid; do git init -q ../$r; (cd ../$r; echo $r >f.log; commit $r); done
 			(cd ../mid; git submodule -q add ../in in; commit nest); ` + start + `git submodule -q add ../mid deps/mid; git submodule -q update --init --recursive

@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-const mirrorVersion = 2
+const mirrorVersion = 3
 
 // outerAttributes holds the rules that the project's own .gitattributes win over. Those in info/attributes win over all.
 const outerAttributes = "info/outer-attributes"
@@ -26,6 +26,7 @@ type Mirror struct {
 	Dir      string // holds the .git, beside files of the mirror's own
 	Tracked  []Tracked
 	Excludes string // what the repository ignores, apart from the project's own .gitignore files
+	AnyCase  bool   // whether its ignore rules match names in any case
 
 	source  *Repository
 	state   mirrorState
@@ -45,6 +46,7 @@ type mirrorState struct {
 	Base         string // the mirror's, which differs for a part of a repository
 	Shallow      string
 	Excludes     string
+	AnyCase      bool
 	Tags         []string
 	History      []pack // each holds what its tip adds to those before
 	Extra        pack   // tags and staged files, with a digest of their list as the tip
@@ -77,7 +79,7 @@ func (r *Repository) OpenMirror(ctx context.Context, dir string) (*Mirror, error
 		}
 		m.state.IndexStamp = now
 	}
-	m.Tracked, m.Excludes = parseListing(m.listing), m.state.Excludes
+	m.Tracked, m.Excludes, m.AnyCase = parseListing(m.listing), m.state.Excludes, m.state.AnyCase
 	return m, nil
 }
 
@@ -182,6 +184,7 @@ func (m *Mirror) refreshHead(ctx context.Context, started time.Time) error {
 		files["shallow"] = m.state.Shallow
 	}
 	m.state.Excludes = joinRules(excludes(config.settings))
+	m.state.AnyCase = slices.Contains([]string{"true", "yes", "on", "1"}, strings.ToLower(valueOf(config.settings, "core.ignorecase")))
 	m.state.Watched = slices.Concat(config.files, r.refFiles())
 	for _, source := range slices.Concat(excludes(config.settings), outer, []ruleSource{info("attributes")}) {
 		m.state.Watched = append(m.state.Watched, source.file)
