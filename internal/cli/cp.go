@@ -29,8 +29,8 @@ func (a *app) cpCommand() *cobra.Command {
 		Use:   "cp SRC DST",
 		Short: "Copy a file or a directory into a session, or out of one",
 		Long: `Copy between this machine and a session, whose side is written SESSION:PATH, with
-PATH absolute or from the workspace. As with cp -r, SRC goes into a DST that is a
-directory, and DIR/. means what is in DIR. A local - is stdin or stdout, for one file.
+PATH absolute, from the workspace or from ~/. As with cp -r, SRC goes into a DST that is
+a directory, and DIR/. means what is in DIR. A local - is stdin or stdout, for one file.
 A copy that breaks off changes nothing. No .git is copied out.`,
 		Example: "  airlock cp data.csv dev:fixtures/\n  airlock cp dev:coverage ./coverage\n  airlock cp dev:/tmp/build.log -",
 		Args:    arguments("SRC", "DST"),
@@ -58,6 +58,9 @@ func splitSessionPath(arg string) (session, file string) {
 	session, file, found := strings.Cut(arg, ":")
 	if !found || session == "" || strings.ContainsAny(session, `/\`) || filepath.VolumeName(arg) != "" {
 		return "", arg
+	}
+	if file == "~" || strings.HasPrefix(file, "~/") {
+		file = api.HomeDir + file[1:]
 	}
 	return session, cmp.Or(file, ".")
 }

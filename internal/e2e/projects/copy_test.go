@@ -77,6 +77,8 @@ func TestCopyBothWays(t *testing.T) {
 
 	u.OK("cp", "source/tool", "s:/tmp")
 	u.OK("cp", "source/tool", "s:new/")
+	u.OK("cp", "source/tool", "s:~/bin/")
+	u.equal(u.Shell("s", "cat ~/bin/tool"), "x")
 	u.OK("cp", "s:/tmp/tool", "renamed")
 	u.equal(u.sh("stat -c %a renamed")+u.OK("cp", "s:new/tool", "-"), "750x")
 	u.Fails(125, []string{"cp", "s:missing", "renamed"}, "missing")
