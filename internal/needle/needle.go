@@ -1,4 +1,5 @@
 // Package needle looks for many byte strings at once, in one pass over the text.
+// After its first MinLength bytes a needle may be wrapped: line breaks in the text do not hide it.
 package needle
 
 import (
@@ -11,6 +12,9 @@ import (
 const MinLength = 6
 
 const hashBits = 16
+
+// Span returns how much text a needle can cover: enough for a CRLF after every 16 bytes.
+func Span(needle []byte) int { return len(needle) + len(needle)/8 + 2 }
 
 // Set is a fixed set of needles. It is safe for concurrent use, and its zero value is empty.
 type Set struct {
@@ -66,9 +70,9 @@ func (s Set) Next(text []byte, start int, final bool) (at, length int, open bool
 			if !bytes.HasPrefix(needle, key) {
 				break
 			}
-			if bytes.HasPrefix(rest, needle) {
-				length = len(needle)
-			} else if !final && bytes.HasPrefix(needle, rest) {
+			if covered, whole := follow(rest, needle); whole {
+				length = max(length, covered)
+			} else if !final && covered == len(rest) {
 				return at, 0, true
 			}
 		}
@@ -77,4 +81,20 @@ func (s Set) Next(text []byte, start int, final bool) (at, length int, open bool
 		}
 	}
 	return at, length, false
+}
+
+// follow returns how much of text agrees with needle, and whether that is the whole needle.
+func follow(text, needle []byte) (covered int, whole bool) {
+	if bytes.HasPrefix(text, needle) {
+		return len(needle), true
+	}
+	matched := 0
+	for text = text[:min(len(text), Span(needle))]; covered < len(text) && matched < len(needle); covered++ {
+		if c := text[covered]; c == needle[matched] {
+			matched++
+		} else if c != '\n' && c != '\r' {
+			break
+		}
+	}
+	return covered, matched == len(needle)
 }

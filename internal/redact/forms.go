@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-const base64Width = 76 // where the base64 program wraps
+// minTail is the length from which the end of a secret's base64 tells as much as the whole.
+const minTail = 12
 
 // forms returns the ways in which a secret may appear in output.
 func forms(secret string) []string {
@@ -35,20 +36,13 @@ func forms(secret string) []string {
 			encoded := encoding.EncodeToString(append(make([]byte, offset), secret...))
 			first, end := (offset*8+5)/6, (offset+len(secret))*8/6
 			found = append(found, encoded[first:end], encoded[first:])
-			if offset == 0 {
-				found = append(found, wrapped(encoded[:end]))
+			// Programs wrap standard base64, and a needle is not found with a line break in its start.
+			if tail := first + MinLength; encoding == base64.StdEncoding && end-tail >= minTail {
+				found = append(found, encoded[tail:end])
 			}
 		}
 	}
 	return found
-}
-
-func wrapped(text string) string {
-	var lines []string
-	for ; len(text) > base64Width; text = text[base64Width:] {
-		lines = append(lines, text[:base64Width])
-	}
-	return strings.Join(append(lines, text), "\n")
 }
 
 // rewrite replaces each byte for which escape returns something.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/url"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -80,6 +81,31 @@ func TestEncodedSecretsAreFound(t *testing.T) {
 	})
 }
 
+func TestWrappedBase64IsFound(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		secret := rapid.StringMatching(`[!-~]{14,200}`).Draw(t, "secret")
+		width, end := rapid.SampledFrom([]int{20, 60, 64, 76}).Draw(t, "width"), rapid.SampledFrom([]string{"\n", "\r\n"}).Draw(t, "end")
+		m := New([]string{secret})
+		for before := range width {
+			var text, masked strings.Builder
+			encoded := base64.StdEncoding.EncodeToString([]byte(strings.Repeat("\x00", before) + secret + "\n"))
+			for line := range slices.Chunk([]byte(encoded), width) {
+				text.WriteString(string(line) + end)
+			}
+			w := m.Writer(&masked)
+			for part := range slices.Chunk([]byte(text.String()), 3) {
+				_, _ = w.Write(part)
+			}
+			_ = w.Close()
+			// Left are the padding in front, up to seven characters at the secret's start, and up to five at its end.
+			left := strings.NewReplacer(Mask, "", end, "").Replace(masked.String())
+			if !m.Contains(text.String()) || len(left) > before*8/6+7+5 {
+				t.Fatalf("%q is masked as %q", text.String(), masked.String())
+			}
+		}
+	})
+}
+
 func TestWhatAShellPrintsIsMasked(t *testing.T) {
 	bash := testenv.Program(t, "bash")
 	for _, secret := range []string{"it's a $TAIL", "esc\x1b\t'TAIL", "two\nlines\"TAIL", strings.Repeat("long", 30) + "TAIL"} {
@@ -132,7 +158,7 @@ func TestPartsOfASettingsFile(t *testing.T) {
 func TestOnlyATruePrefixIsHeldBack(t *testing.T) {
 	var got bytes.Buffer
 	w := New([]string{"hunter2-token"}).Writer(&got)
-	for _, step := range [][2]string{{"$ ", "$ "}, {"hunt", "$ "}, {"!", "$ hunt!"}, {"hunter2-token", "$ hunt!" + Mask}} {
+	for _, step := range [][2]string{{"$ ", "$ "}, {"hunt", "$ "}, {"!", "$ hunt!"}, {"hunter2-token", "$ hunt!" + Mask}, {" h\n", "$ hunt!" + Mask + " h\n"}} {
 		if _, _ = io.WriteString(w, step[0]); got.String() != step[1] {
 			t.Fatalf("after %q: got %q, want %q", step[0], got.String(), step[1])
 		}

@@ -41,7 +41,7 @@ func (s Service) find(ctx context.Context, request wire.Find) (wire.List[string]
 		if len(sought) < needle.MinLength {
 			return nil, fault.New(fault.Invalid, "a needle has fewer than %d bytes", needle.MinLength)
 		}
-		f.overlap = max(f.overlap, len(sought)-1)
+		f.overlap = max(f.overlap, needle.Span(sought)-1)
 	}
 	if len(request.Needles) == 0 {
 		return nil, nil

@@ -115,12 +115,13 @@ func TestFind(t *testing.T) {
 	since := testenv.Must(guest.Configure(t.Context(), wire.Settings{})).Now
 	shell(t, guest, `echo clean >clean; mkfifo fifo; touch named-hunter22; ln -s to-swordfish link
 		mkdir closed; echo hunter22 >closed/file; chmod 0 closed/file closed
-		{ head -c 131085 /dev/zero; echo swordfish; } >straddles
+		{ head -c 131090 /dev/zero; echo swordfish; } >straddles
+		{ head -c 131084 /dev/zero; printf 'swordf\r\nish'; } >wrapped
 		truncate -s 100G holes sparse; echo hunter22 >>sparse`)
 	request := wire.Find{Dirs: []string{process.Workdir, "absent"}, Needles: [][]byte{[]byte("hunter22"), []byte("swordfish")}}
 	for since, want := range map[time.Time]string{
-		since: "closed/file link named-hunter22 sparse straddles",
-		{}:    "closed/file link named-hunter22 old sparse straddles",
+		since: "closed/file link named-hunter22 sparse straddles wrapped",
+		{}:    "closed/file link named-hunter22 old sparse straddles wrapped",
 	} {
 		request.Since = since
 		if got := strings.ReplaceAll(strings.Join(testenv.Must(guest.Find(t.Context(), request)), " "), process.Workdir+"/", ""); got != want {
