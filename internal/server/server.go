@@ -31,7 +31,6 @@ type Server struct {
 	api huma.API
 }
 
-// open assembles a server. Closing it leaves the sandboxes running.
 // CheckSettings gives the reason why a server would refuse these settings. It has no side effect.
 func CheckSettings(settings config.Config) error {
 	if _, err := newLimits(settings.Requests); err != nil {
@@ -40,6 +39,7 @@ func CheckSettings(settings config.Config) error {
 	return service.CheckSettings(settings)
 }
 
+// open assembles a server. Closing it leaves the sandboxes running.
 func open(ctx context.Context, home config.Home, settings config.Config, log *slog.Logger, traffic *traffic) (*Server, error) {
 	s := &Server{config: settings, log: log, metrics: newMetrics(), traffic: traffic}
 	var err error
