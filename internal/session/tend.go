@@ -21,5 +21,5 @@ func (s *Session) checkTended() error {
 		return nil
 	}
 	return fault.New(fault.Conflict, "session %s belongs to %s, a user of `airlock serve`, which is not running", s.id, s.owner).
-		Fix("start it again with its usual settings")
+		Fix("start `airlock serve` again, with its usual settings")
 }
