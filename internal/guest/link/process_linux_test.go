@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -324,6 +325,18 @@ func TestATerminalsInputEndsInTheMiddleOfALine(t *testing.T) {
 	testenv.Check(t, guest.Input(t.Context(), output.Process.ID, strings.NewReader("a\nbc"), false))
 	testenv.Check(t, guest.Input(t.Context(), output.Process.ID, bytes.NewReader(nil), true))
 	readUntil(t, output, "got 4")
+}
+
+func TestATerminalsInputEndsForALineEditorThatStartsLater(t *testing.T) {
+	t.Parallel()
+	guest := guesttest.Start(t, nil)
+	command := guesttest.Shell("read line; sleep 0.1; HISTFILE= exec bash --norc")
+	command.Terminal, command.Timeout = &api.TerminalSize{Rows: 24, Cols: 80}, api.Duration(time.Minute)
+	output := testenv.Must(guest.Run(t.Context(), command))
+	testenv.Check(t, guest.Input(t.Context(), output.Process.ID, strings.NewReader("start\n(exit 7)\n"), true))
+	if readUntil(t, output, ""); output.Exit != (api.Exit{Reason: api.Exited, Code: 7}) {
+		t.Errorf("got %+v", output.Exit)
+	}
 }
 
 func TestSignalReachesTheGroup(t *testing.T) {

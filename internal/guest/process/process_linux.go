@@ -38,6 +38,7 @@ type process struct {
 	delivered atomic.Bool   // a reader got as far as the exit
 	done      chan struct{} // closed once the log has the exit
 	feeding   chan struct{} // held by the one that writes to standard input
+	feeds     atomic.Int64  // how many have held it
 	midLine   bool          // what was last written did not end a line; guarded by feeding
 
 	ending  sync.Mutex // held while the tree is being killed
@@ -144,7 +145,7 @@ func (p *process) feed(ctx context.Context, r io.Reader, closeAfter bool) error 
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	input := p.streams.input
+	input, turn := p.streams.input, p.feeds.Add(1)
 	_ = input.SetWriteDeadline(time.Time{})
 	interrupted := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
@@ -169,11 +170,41 @@ func (p *process) feed(ctx context.Context, r io.Reader, closeAfter bool) error 
 		if p.midLine {
 			keys, p.midLine = "\x04\x04", false
 		}
+		editing := p.editing()
 		_, _ = input.WriteString(keys)
+		go p.repeatEnd(turn, editing)
 	default:
 		_ = input.Close()
 	}
 	return nil
+}
+
+// repeatEnd types Ctrl-D again for a line editor, such as a shell's, that starts after it was
+// typed: the kernel drops a pending end of input when the terminal leaves line mode.
+func (p *process) repeatEnd(turn int64, wasEditing bool) {
+	for {
+		select {
+		case <-p.done:
+			return
+		case <-time.After(200 * time.Millisecond):
+		}
+		editing := p.editing()
+		if p.feeds.Load() != turn || editing && wasEditing {
+			return
+		}
+		if wasEditing = editing; editing {
+			_, _ = p.streams.input.WriteString("\x04")
+		}
+	}
+}
+
+// editing reports whether the command has taken its terminal out of line mode.
+func (p *process) editing() (editing bool) {
+	_ = p.streams.sources[0].raw.Control(func(master uintptr) {
+		modes, err := unix.IoctlGetTermios(int(master), unix.TCGETS)
+		editing = err == nil && modes.Lflag&unix.ICANON == 0
+	})
+	return editing
 }
 
 // keyboard writes to standard input, for the one that holds feeding.
