@@ -3,12 +3,15 @@ package docker
 import (
 	"fmt"
 	"path"
+	"slices"
+	"strings"
 
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
 
 	"github.com/airlock-run/airlock/api"
+	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/provider"
 	"github.com/airlock-run/airlock/internal/provider/rootfs"
 )
@@ -63,9 +66,34 @@ func (p *Provider) describe(e *engine, spec provider.Spec, image string, guest g
 	}
 	if e.podman {
 		host.SecurityOpt = append(host.SecurityOpt, "seccomp="+path.Join(guest.path, seccompFile))
+		keepUnfilled(host, spec.Workdir)
 	}
 	e.addNetworkFiles(config, host, guest)
 	return client.ContainerCreateOptions{Name: spec.Name, Config: config, HostConfig: host}
+}
+
+// checkPodmanPaths stands guard because Podman joins a mount's fields into one string and parses
+// that again: the workdir "/a,source=/" would mount the host's root.
+func checkPodmanPaths(workdir string, shown []rootfs.Mount) error {
+	paths := []string{workdir}
+	for _, m := range shown {
+		paths = append(paths, m.Source, m.Target)
+	}
+	for _, name := range paths {
+		if strings.ContainsAny(name, ",:\"\r\n") {
+			return fault.New(fault.Invalid, "Podman would read part of the path %q as options", name).Fix("use a path with no comma, colon, double quote or line break")
+		}
+	}
+	return nil
+}
+
+// keepUnfilled asks for NoCopy at target in the one form that Podman heeds.
+// Podman would otherwise refill a workspace that its user emptied.
+func keepUnfilled(host *container.HostConfig, target string) {
+	i := slices.IndexFunc(host.Mounts, func(m mount.Mount) bool { return m.Target == target })
+	if m := host.Mounts[i]; m.VolumeOptions != nil && m.VolumeOptions.NoCopy {
+		host.Mounts, host.Binds = slices.Delete(host.Mounts, i, i+1), []string{m.Source + ":" + target + ":nocopy"}
+	}
 }
 
 func (e *engine) resources(limits api.Limits) (r container.Resources) {

@@ -105,7 +105,28 @@ func TestEngineConfirmsTheHardening(t *testing.T) {
 
 func TestWorkdirComesFromTheImageOnce(t *testing.T) {
 	t.Parallel()
-	engine := dockertest.New(t)
+	t.Run("Docker", func(t *testing.T) { seedWorkdirs(t, dockertest.New(t)) })
+	t.Run("Podman", func(t *testing.T) { seedWorkdirs(t, dockertest.NewPodman(t)) })
+}
+
+func TestPodmanTakesNoOptionFromAPath(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, dockertest.NewPodman(t), Options{}, imagetest.Busybox(t))
+	odd := filepath.Join(t.TempDir(), "a,ro=false")
+	testenv.Check(t, os.Mkdir(odd, 0o755))
+	for _, change := range []func(*provider.Spec){
+		func(spec *provider.Spec) { spec.Workdir = "/a,source=" + t.TempDir() },
+		func(spec *provider.Spec) { spec.Workdir = "/a:ro" },
+		func(spec *provider.Spec) { spec.Mounts = []string{odd} },
+	} {
+		spec := f.Spec(t)
+		change(&spec)
+		_, err := f.Create(t.Context(), spec)
+		testenv.WantFault(t, err, fault.Invalid, "as options")
+	}
+}
+
+func seedWorkdirs(t *testing.T, engine *dockertest.Engine) {
 	image := imagetest.Busybox(t, imagetest.Dir("testbed", 0o700), imagetest.File("testbed/run", 0o4755, "kept"), imagetest.Hardlink("testbed/same", "testbed/run"),
 		imagetest.File("workspace/theirs", 0o644, ""), imagetest.File("home/user/theirs", 0o644, ""), imagetest.File("plain", 0o644, ""))
 	for _, volumes := range []bool{false, true} {

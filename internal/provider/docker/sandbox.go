@@ -45,6 +45,9 @@ func guestIsMissing(err error, prefix string) bool {
 func (p *Provider) create(ctx context.Context, e *engine, spec provider.Spec, refillGuest bool) (_ *conn, err error) {
 	spec.Workdir = path.Clean(spec.Workdir)
 	shown, err := rootfs.CheckPaths(spec, p.options.Private)
+	if err == nil && e.podman {
+		err = checkPodmanPaths(spec.Workdir, shown)
+	}
 	switch {
 	case err != nil:
 		return nil, err
@@ -84,6 +87,9 @@ func (p *Provider) create(ctx context.Context, e *engine, spec provider.Spec, re
 		if err := p.seed(ctx, v, image, id, spec.Workdir); err != nil {
 			return nil, fmt.Errorf("copy the image's %s: %w", spec.Workdir, err)
 		}
+	}
+	if err := p.openParents(ctx, id, spec.Workdir, shown); err != nil {
+		return nil, err
 	}
 	return p.start(ctx, id)
 }

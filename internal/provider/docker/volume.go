@@ -165,9 +165,15 @@ func (p *Provider) seed(ctx context.Context, v volume, image, sandbox, workdir s
 		if empty, err := p.isEmpty(ctx, sandbox, workdir); !empty {
 			return err
 		}
+		// Docker sets a mount's owner only from above it, and Podman writes to a mount only from inside.
+		var top archive
+		top.dir(path.Base(workdir), 0o755, userID)
+		if err := p.copyIn(ctx, sandbox, path.Dir(workdir), top.reader()); err != nil {
+			return err
+		}
 		return stream(
 			func(w io.Writer) error { return p.writeSeed(ctx, w, helper, workdir) },
-			func(r io.Reader) error { return p.copyIn(ctx, sandbox, path.Dir(workdir), r) })
+			func(r io.Reader) error { return p.copyIn(ctx, sandbox, workdir, r) })
 	})
 	if err != nil {
 		return err
@@ -191,11 +197,12 @@ func (p *Provider) isEmpty(ctx context.Context, id, dir string) (bool, error) {
 	return false, err
 }
 
+// writeSeed writes what is in the helper's workdir, named from there.
 func (p *Provider) writeSeed(ctx context.Context, w io.Writer, helper, workdir string) error {
 	to := tar.NewWriter(w)
 	copied, err := p.client.CopyFromContainer(ctx, helper, client.CopyFromContainerOptions{SourcePath: workdir})
 	if errdefs.IsNotFound(err) {
-		return errors.Join(to.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: path.Base(workdir) + "/", Mode: 0o755, Uid: userID, Gid: userID}), to.Close())
+		return to.Close()
 	} else if err != nil {
 		return err
 	}
@@ -207,11 +214,15 @@ func (p *Provider) writeSeed(ctx context.Context, w io.Writer, helper, workdir s
 		} else if err != nil {
 			return err
 		}
-		if header.Typeflag == tar.TypeChar || header.Typeflag == tar.TypeBlock {
+		_, name, _ := strings.Cut(header.Name, "/")
+		if name == "" || header.Typeflag == tar.TypeChar || header.Typeflag == tar.TypeBlock {
 			continue
 		}
+		if header.Typeflag == tar.TypeLink {
+			_, header.Linkname, _ = strings.Cut(header.Linkname, "/")
+		}
 		err = to.WriteHeader(&tar.Header{
-			Typeflag: header.Typeflag, Name: header.Name, Linkname: header.Linkname, Size: header.Size,
+			Typeflag: header.Typeflag, Name: name, Linkname: header.Linkname, Size: header.Size,
 			Mode: header.Mode & 0o777, ModTime: header.ModTime, Uid: userID, Gid: userID,
 		})
 		if err == nil {
