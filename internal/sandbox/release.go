@@ -24,6 +24,7 @@ const (
 	Killed       Reason = "it was removed"
 	Incompatible Reason = "its configuration changed"
 	Disallowed   Reason = "the server no longer allows its provider"
+	ImageGone    Reason = "its image is gone"
 	Broken       Reason = "its sandbox stopped answering"
 )
 

@@ -33,6 +33,10 @@ func (s *Service) PullImage(ctx context.Context, caller plan.Caller, text string
 	if _, err := s.Planner.AllowImage(text); err != nil {
 		return "", err
 	}
+	if s.Planner.AllowProvider(nativeProvider) != nil {
+		return "", fault.New(fault.Unsupported, "only the provider %s uses the image store, and this server does not offer it", nativeProvider).
+			Fix("fetch the image where the sandboxes run, such as with 'docker pull'")
+	}
 	pulled, err := s.Images.Pull(ctx, ref, status)
 	return pulled.ID, err
 }

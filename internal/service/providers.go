@@ -7,10 +7,12 @@ import (
 	"github.com/airlock-run/airlock/internal/sandbox"
 )
 
+const nativeProvider = "native"
+
 // builders names every provider of this build.
 func (s *Service) builders() map[string]sandbox.Builder {
 	return map[string]sandbox.Builder{
-		"native":           s.buildNative,
+		nativeProvider:     s.buildNative,
 		"e2b":              s.buildE2B,
 		"daytona":          s.buildDaytona,
 		"docker":           s.buildDocker,

@@ -48,6 +48,9 @@ func (s *Session) spec(h host, rec *record, phase api.Phase) provider.Spec {
 	if phase == api.PhaseSetup {
 		spec.Root, spec.Commit = rec.Plan.Setup.Root, keepsRoot(h, rec)
 	}
+	if h.standIn != nil {
+		spec.Image, spec.Layer, spec.Seed = *h.standIn, "", false
+	}
 	spec.Name = sandbox.Name(s.m.db.Installation, spec)
 	return spec
 }

@@ -34,7 +34,7 @@ func (s *Session) Changes(ctx context.Context, paths []string) (Changes, error) 
 		case !rec.Files.Stale:
 			return nil
 		}
-		return s.visit(ctx, func(b *box) error { return s.examine(ctx, b) })
+		return s.examineIfImageGone(ctx, s.visit(ctx, func(b *box) error { return s.examine(ctx, b) }))
 	})
 	if err != nil {
 		return Changes{}, err

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -66,8 +67,7 @@ func (s *Session) checkRunnable(h host) error {
 	return nil
 }
 
-// examineIfBarred brings what is known of the files up to date for a session that cannot wake,
-// in a sandbox where only the guest runs and that no caller gets. The caller has the turn.
+// examineIfBarred examines the files of a session that may not wake. The caller has the turn.
 func (s *Session) examineIfBarred(ctx context.Context) error {
 	state, rec := s.view()
 	if !rec.Files.Stale || s.liveBox() != nil || s.checkWakeable(state, &rec) != nil {
@@ -77,8 +77,33 @@ func (s *Session) examineIfBarred(ctx context.Context) error {
 	if err != nil || s.checkRunnable(h) == nil {
 		return err
 	}
-	if awake(state) || state == api.StateFrozen {
-		if err := s.releaseSandbox(ctx, sandbox.Barred); err != nil {
+	return s.examineAside(ctx, h, sandbox.Barred)
+}
+
+// examineIfImageGone takes the error of a wake. If that found the session's image or root layer
+// gone, it examines the files over a fresh copy of the image. The caller has the turn.
+func (s *Session) examineIfImageGone(ctx context.Context, wakeErr error) error {
+	if !fault.Is(wakeErr, fault.NotFound) || s.liveBox() != nil {
+		return wakeErr
+	}
+	h, err := s.probe(ctx)
+	if err != nil {
+		return err
+	}
+	_, rec := s.view()
+	image, err := h.ResolveImage(ctx, rec.Plan.Image, nil)
+	if err != nil {
+		return fmt.Errorf("the files of session %s are kept, but reading them needs its image: %w", s.id, err)
+	}
+	h.standIn = &image
+	return s.examineAside(ctx, h, sandbox.ImageGone)
+}
+
+// examineAside brings what is known of the files up to date, in a sandbox where
+// only the guest runs and that no caller gets. The caller has the turn.
+func (s *Session) examineAside(ctx context.Context, h host, reason sandbox.Reason) error {
+	if state, _ := s.view(); awake(state) || state == api.StateFrozen {
+		if err := s.releaseSandbox(ctx, reason); err != nil {
 			return err
 		}
 	}
@@ -91,5 +116,5 @@ func (s *Session) examineIfBarred(ctx context.Context) error {
 	}
 	b.disconnect()
 	s.update(func() { s.rec.Files.Stale = err != nil })
-	return errors.Join(err, s.releaseSandbox(ctx, sandbox.Barred))
+	return errors.Join(err, s.releaseSandbox(ctx, reason))
 }

@@ -119,6 +119,7 @@ func (s *Session) beginAgent(ctx context.Context, b *box) error {
 type host struct {
 	provider.Provider
 	provider.Capabilities
+	standIn *provider.Image // if set, sandboxes start from it, and not from the session's image and layer
 }
 
 func (m *Manager) host(ctx context.Context, name string) (h host, err error) {

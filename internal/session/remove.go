@@ -108,7 +108,7 @@ func (s *Session) refresh(ctx context.Context) error {
 	}
 	b, err := s.wake(ctx)
 	if err != nil {
-		return err
+		return s.examineIfImageGone(ctx, err)
 	}
 	return s.examine(ctx, b)
 }

@@ -40,7 +40,8 @@ func (s *Session) expire(ctx context.Context) error {
 	}
 	_, rec := s.view()
 	if rec.Files.Stale {
-		if _, err := s.wake(ctx); err != nil {
+		_, err := s.wake(ctx)
+		if err = s.examineIfImageGone(ctx, err); err != nil {
 			return err
 		}
 		if b := s.takeBox(); b != nil {

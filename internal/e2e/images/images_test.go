@@ -69,7 +69,7 @@ func TestDocker(t *testing.T) {
 func runImages(t *testing.T, h *e2e.Home) {
 	glibc := imagetest.Glibc(t)
 	busybox := imagetest.Busybox(t, imagetest.File("testbed/a.txt", 0o644, "one\n"), imagetest.File("testbed/b.txt", 0o644, "same\n"),
-		imagetest.File("workspace/repo/c.txt", 0o644, ""))
+		imagetest.File("workspace/repo/c.txt", 0o644, ""), imagetest.Dir("root", 0o700), imagetest.File("root/repo/d.txt", 0o644, ""))
 	h.Env = append(h.Env, "TOKEN="+secret)
 
 	t.Run("Bare", func(t *testing.T) {
@@ -124,7 +124,7 @@ func runImages(t *testing.T, h *e2e.Home) {
 		if diff := h.OK("diff", "bed"); !strings.Contains(diff, "+++ b/a.txt\n@@ -1 +1,2 @@\n one\n+two") || strings.Contains(diff, "b.txt") {
 			t.Errorf("the diff:\n%s", diff)
 		}
-		for workdir, files := range map[string]string{"/workspace": "repo", "/workspace/repo": "c.txt"} {
+		for workdir, files := range map[string]string{"/workspace": "repo", "/workspace/repo": "c.txt", "/root/repo": "d.txt"} {
 			want(t, h.OK("run", "--image", busybox, "--workdir", workdir, "--", "ls"), files)
 		}
 	})
@@ -165,6 +165,10 @@ func TestImageCommands(t *testing.T) {
 	h.Fails(125, []string{"image", "pull", "./saved.tar"}, "no such file", "check the path")
 	h.Fails(125, []string{"image", "pull", "Python"}, "lower case")
 	h.Fails(125, []string{"image", "pull", "host"}, "not an OCI image")
+
+	h.OK("stop")
+	h.Configure("providers = [\"docker\"]\ndefault_provider = \"docker\"")
+	h.Fails(125, []string{"image", "pull", imagetest.Bare(t)}, "docker pull")
 }
 
 func TestAdminPullsOnlyWhatIsAllowed(t *testing.T) {
@@ -238,11 +242,35 @@ func TestContainerRemovedFromOutside(t *testing.T) {
 	testenv.Check(t, err)
 	_, err = engine.Client.ContainerRemove(t.Context(), listed.Items[0].ID, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
 	testenv.Check(t, err)
-	if result := running.Wait(); result.Code != 125 || !strings.Contains(result.Stderr, "sandbox") {
+	if result := running.Wait(); result.Code != 125 || !strings.Contains(result.Stderr, "`airlock events` says why") {
 		t.Errorf("the running command: %s", result)
 	}
 	testenv.Eventually(t, "the loss to be told", func() bool { return strings.Contains(h.OK("events", "s"), "the files are kept") })
 	want(t, h.Shell("s", "cat kept"), "work")
+}
+
+// After a crash of the engine, no changes are stored, and a prune takes what the session starts from.
+func TestChangesOutliveTheImage(t *testing.T) {
+	t.Parallel()
+	h, engine := onDocker(t)
+	image := imagetest.Busybox(t)
+	for name, flags := range map[string][]string{"layered": {"--setup", "true"}, "plain": nil} {
+		h.OK(append([]string{"create", "--name", name, "--empty", "--image", image}, flags...)...)
+		h.Shell(name, "echo work >kept")
+	}
+	engine.Kill()
+	testenv.Check(t, engine.Restart())
+	testenv.Must(engine.Client.ContainerPrune(t.Context(), client.ContainerPruneOptions{}))
+	testenv.Must(engine.Client.ImagePrune(t.Context(), client.ImagePruneOptions{Filters: client.Filters{}.Add("dangling", "false")}))
+
+	h.Fails(125, []string{"exec", "plain", "--", "true"}, "was removed from the engine", "airlock apply")
+	h.Fails(125, []string{"rm", "plain"}, "changes that were not applied")
+	for _, name := range []string{"layered", "plain"} {
+		if diff := h.OK("diff", name); !strings.HasSuffix(diff, "+++ b/kept\n@@ -0,0 +1 @@\n+work") {
+			t.Errorf("the diff of %s:\n%s", name, diff)
+		}
+	}
+	h.Fails(125, []string{"exec", "layered", "--", "true"}, "what setup installed", "airlock apply")
 }
 
 func TestEngineIsDown(t *testing.T) {

@@ -43,7 +43,8 @@ func (p *Provider) buildBase(ctx context.Context, id, tag string) error {
 	}
 	found, err := p.client.ImageInspect(ctx, id)
 	if errdefs.IsNotFound(err) {
-		return fault.New(fault.NotFound, "image %s was removed from the engine", id).Fix("pull it again, or create a new session")
+		return fault.New(fault.NotFound, "image %s was removed from the engine", id).
+			Fix("pull it again, or take the session's changes with 'airlock apply' and create a new one")
 	} else if err != nil {
 		return err
 	}
