@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/airlock-run/airlock/api"
@@ -69,18 +68,6 @@ func (s *Session) Start(ctx context.Context, command api.Command) (api.Process, 
 	return process, err
 }
 
-// Output is a command's output. The command waits while it is open and unread.
-type Output struct {
-	*link.Output
-	close func()
-}
-
-// Close stops reading. The command keeps running, unless the session is transient and no client returns.
-func (o *Output) Close() error {
-	o.close()
-	return nil
-}
-
 // Run starts a command and reads its output from the first byte, until ctx ends.
 func (s *Session) Run(ctx context.Context, command api.Command) (*Output, error) {
 	lease, err := s.useFor(ctx, command)
@@ -99,8 +86,10 @@ func (s *Session) Run(ctx context.Context, command api.Command) (*Output, error)
 		lease.Release()
 		return nil, err
 	}
-	stop := context.AfterFunc(ctx, cancel)
-	return s.output(lease, output, func(exited bool) {
+	o := s.newOutput(ctx, true)
+	stop := context.AfterFunc(o.ctx, cancel)
+	o.Process, o.offset = output.Process, output.Process.Offset
+	o.read(lease, output, func(exited bool) {
 		stop()
 		cancel()
 		s.noteAbandoned(!exited)
@@ -109,7 +98,8 @@ func (s *Session) Run(ctx context.Context, command api.Command) (*Output, error)
 		} else {
 			s.watch(lease.box, output.Process.ID, end)
 		}
-	}), nil
+	})
+	return o, nil
 }
 
 // Attach reads a command's output from offset on. Unless it follows, it stops at what has been written.
@@ -118,21 +108,13 @@ func (s *Session) Attach(ctx context.Context, id string, offset int64, follow bo
 	if err != nil {
 		return nil, err
 	}
-	output, err := lease.Guest.Attach(ctx, id, offset, follow)
-	if err != nil {
-		lease.Release()
+	o := s.newOutput(ctx, follow)
+	if o.Process, err = o.attach(lease, id, offset); err != nil {
+		o.Interrupt()
 		return nil, err
 	}
-	return s.output(lease, output, func(exited bool) { s.noteAbandoned(follow && !exited) }), nil
-}
-
-func (s *Session) output(lease *Lease, output *link.Output, closed func(exited bool)) *Output {
-	return &Output{Output: output, close: sync.OnceFunc(func() {
-		_ = output.Close()
-		exited := output.Exit.Reason != ""
-		closed(exited)
-		lease.Release()
-	})}
+	o.offset = o.Process.Offset
+	return o, nil
 }
 
 // noteAbandoned records whether a client left a command that it was reading.

@@ -186,6 +186,9 @@ func (s *Session) adopt(ctx context.Context) error {
 	status, err := p.Inspect(ctx, rec.Sandbox)
 	switch {
 	case fault.Is(err, fault.NotFound):
+		if lost := s.checkVolume(ctx, p); lost != nil { // as on a hosted provider, whose sandbox holds the files
+			return s.releaseSandbox(ctx, reason)
+		}
 		status.Reason = "it was removed from outside Airlock"
 	case err != nil:
 		s.releaseSlot()

@@ -114,7 +114,7 @@ type cursors struct{ sync.Map }
 // relay copies output until its command ends or wait is over, says which, and closes output.
 func relay(ctx context.Context, s *session.Session, output *session.Output, wait time.Duration, out io.Writer) error {
 	defer output.Close()
-	timer := time.AfterFunc(wait, func() { _ = output.Output.Close() })
+	timer := time.AfterFunc(wait, output.Interrupt)
 	defer timer.Stop()
 	seen, id, offset := s.Local[cursors](), output.Process.ID, output.Process.Offset
 	newline := ""

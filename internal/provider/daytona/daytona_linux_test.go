@@ -1,10 +1,15 @@
 package daytona
 
 import (
+	"context"
+	"net/http"
 	"os"
 	"os/exec"
+	"strings"
+	"sync/atomic"
 	"testing"
 
+	"github.com/airlock-run/airlock/api"
 	"github.com/airlock-run/airlock/internal/e2e"
 	"github.com/airlock-run/airlock/internal/provider/daytona/daytonatest"
 	"github.com/airlock-run/airlock/internal/provider/hosted/hostedtest"
@@ -29,6 +34,44 @@ func TestConformance(t *testing.T) {
 func TestSession(t *testing.T) {
 	service, server := standIn(t)
 	hostedtest.RunSession(t, "daytona", service, "DAYTONA_API_KEY="+daytonatest.Key, "DAYTONA_V2_API_URL="+server.URL)
+}
+
+func TestACommandOutlivesItsConnectionButNotItsMachine(t *testing.T) {
+	service, server := standIn(t)
+	var latest atomic.Pointer[context.CancelFunc] // drops the connection to the guest, as a proxy may
+	server.Hook(daytonatest.Hooks{Around: func(w http.ResponseWriter, request *http.Request, next http.Handler) {
+		ctx, drop := context.WithCancel(request.Context())
+		defer drop()
+		if strings.HasPrefix(request.URL.Path, "/preview/") {
+			latest.Store(&drop)
+		}
+		next.ServeHTTP(w, request.WithContext(ctx))
+	}})
+	h := e2e.New(t)
+	h.Env = []string{"DAYTONA_API_KEY=" + daytonatest.Key, "DAYTONA_V2_API_URL=" + server.URL}
+	running := h.Start("run", "--provider", "daytona", "--empty", "--name", "s", "--", "sh", "-c",
+		`for step in one two; do echo $step; until test -e $step; do sleep 0.05; done; done; echo end; exit 3`)
+	for _, step := range []string{"one", "two"} {
+		running.Await(step)
+		(*latest.Load())()
+		testenv.Eventually(t, "the server to be back in the sandbox", func() bool { return h.Run("exec", "s", "--detach", "--", "touch", step).Code == 0 })
+	}
+	if result := running.Wait(); result.Code != 3 || result.Stdout != "one\ntwo\nend\n" {
+		t.Fatalf("got %s, want each line once and the command's own exit code", result)
+	}
+
+	running = h.Start("exec", "s", "--", "sh", "-c", "echo started; sleep 600")
+	running.Await("started")
+	var id string
+	server.Each(func(box *daytonatest.Sandbox) { id = box.ID })
+	testenv.Check(t, service.Delete(t.Context(), id))
+	if result := running.Wait(); result.Code != api.ExitAirlock || !strings.Contains(result.Stderr, "airlock events") {
+		t.Errorf("got %s, want Airlock's own error with a next step", result)
+	}
+	testenv.Same(t, api.StateLost, h.JSON[api.Session]("status", "s").State)
+	if events := h.OK("events", "s"); strings.Contains(events, "the files are kept") {
+		t.Errorf("the events promise files that are gone:\n%s", events)
+	}
 }
 
 func TestTheKeyOfAnOlderServerIsNotSentToDaytona(t *testing.T) {
