@@ -155,7 +155,8 @@ func (x *extraction) stageFile(name string, e *Entry, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if _, err = copyBuffered(f, content); errors.Is(err, io.ErrUnexpectedEOF) {
+	err = writeSparsely(f, func(w io.Writer) error { return copyExactly(w, content, e.Size) })
+	if errors.Is(err, io.ErrUnexpectedEOF) {
 		err = badArchive(err)
 	}
 	if err = errors.Join(err, f.Chmod(fs.FileMode(e.Mode)), f.Close()); err != nil {

@@ -97,7 +97,7 @@ func (r *restorer) write(cursor *Reader, e *Entry, content io.Reader) {
 	if held, ok := content.(*bytes.Buffer); ok {
 		_, err = f.Write(held.Next(int(e.Size)))
 	} else {
-		err = copyExactly(f, content, e.Size)
+		err = writeSparsely(f, func(w io.Writer) error { return copyExactly(w, content, e.Size) })
 	}
 	_ = r.check(e.Path, err) && r.check(e.Path, r.owner.claim(d, name)) && r.check(e.Path, r.finishFile(d, name, f, e))
 	r.check(e.Path, f.Close())
@@ -113,6 +113,8 @@ func (f file) Write(p []byte) (written int, err error) {
 	}
 	return written, nil
 }
+
+func (f file) Seek(offset int64, whence int) (int64, error) { return unix.Seek(int(f), offset, whence) }
 
 // finishFile sets a file's time and mode, and notes its stamp.
 func (r *restorer) finishFile(d dir, name string, f file, e *Entry) error {

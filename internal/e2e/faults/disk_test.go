@@ -156,7 +156,7 @@ func TestApplyOnAFullDiskChangesNothing(t *testing.T) {
 	disk, h := smallDisk(t), e2e.New(t)
 	h.Project = filepath.Join(disk, "project")
 	h.Write("first", "old\n")
-	h.OK("run", "--name", "s", "--", "sh", "-c", "echo new > first; head -c 4000000 /dev/zero > second")
+	h.OK("run", "--name", "s", "--", "sh", "-c", "echo new > first; head -c 4000000 /dev/urandom > second")
 
 	free := fill(t, disk, 1<<20)
 	refuses(t, h, "apply", "free some space")
