@@ -146,6 +146,9 @@ func (s *Service) Create(ctx context.Context, order hosted.Order) (string, error
 		header.Set("X-Daytona-Region", s.region)
 	}
 	made, _, err := s.api.Ask[sandbox](ctx, hosted.Call{Method: http.MethodPost, Path: "/sandboxes", Header: header, Body: hosted.JSON(wanted)})
+	if fault.Is(err, fault.Invalid) && ordered != (size{}) { // it counts in other units than the user did
+		err = fault.New(fault.Invalid, "create a sandbox of %s: %w", ordered.describe(), err).Fix("check that --cpus and --memory are within what the account allows")
+	}
 	return made.ID, cmp.Or(err, made.checkWithin(ordered))
 }
 

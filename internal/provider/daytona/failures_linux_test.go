@@ -93,6 +93,11 @@ func TestASandboxHasTheSizeOfItsLimits(t *testing.T) {
 	_, err := r.Create(t.Context(), spec)
 	providertest.WantFault(t, "Create with half a CPU", err, fault.Unsupported)
 
+	spec.Limits.CPUs = 64
+	if _, err = r.Create(t.Context(), spec); !fault.Is(err, fault.Invalid) || !strings.Contains(err.Error(), "64 CPUs") || !strings.Contains(fault.HintOf(err), "--cpus") {
+		t.Errorf("got %v, want the size and the flag that sets it", err)
+	}
+
 	spec.Limits.CPUs, spec.Limits.Memory = 1.9, 300<<20+1
 	r.Start(t, spec)
 	r.wantStates(t, "running")

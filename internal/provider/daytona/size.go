@@ -1,6 +1,7 @@
 package daytona
 
 import (
+	"fmt"
 	"math"
 
 	"github.com/airlock-run/airlock/api"
@@ -18,6 +19,10 @@ type size struct {
 	MaxMemoryMiB int64   `json:"memory_max_mib,omitempty"`
 }
 
+func (s size) describe() string {
+	return fmt.Sprintf("%g CPUs and %d MiB of memory", s.MaxCores*cpusPerCore, s.MaxMemoryMiB)
+}
+
 // sizeOf rounds down to what Daytona can make. All of it is reserved: memory that
 // is still to come is hidden from programs that size themselves by it.
 func sizeOf(limits api.Limits) (size, error) {
@@ -32,7 +37,7 @@ func sizeOf(limits api.Limits) (size, error) {
 // checkWithin fails if a sandbox may grow past what was ordered. Zero is no limit.
 func (s size) checkWithin(ordered size) error {
 	if exceeds(s.MaxCores, ordered.MaxCores) || exceeds(s.MaxMemoryMiB, ordered.MaxMemoryMiB) {
-		return fault.New(fault.Unsupported, "%s did not limit the sandbox to %g CPUs and %d MiB of memory, as asked", name, ordered.MaxCores*cpusPerCore, ordered.MaxMemoryMiB).
+		return fault.New(fault.Unsupported, "%s did not limit the sandbox to %s, as asked", name, ordered.describe()).
 			Fix("raise --cpus and --memory to its smallest size, or choose another provider")
 	}
 	return nil
