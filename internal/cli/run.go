@@ -98,6 +98,8 @@ func (a *app) end(ctx context.Context, c *client.Client, id string) api.Ended {
 	case err != nil:
 		a.notice("session %s was left for the server to end: %s", id, err)
 	case !ended.Kept || ended.Session.State == api.StateSetupFailed:
+	case ended.Session.State == api.StateLost:
+		a.notice("session %s is lost: %s", ref, ended.Session.Reason)
 	case !ended.Session.Changed:
 		a.notice("session %s is kept, with no changes left to apply", ref)
 	default:

@@ -101,7 +101,10 @@ func (s *Session) checkVolume(ctx context.Context, p provider.Provider) error {
 	const reason = "its provider no longer has its workspace"
 	if state, _ := s.view(); state != api.StateLost {
 		s.emit(api.EventLost, reason)
-		s.update(func() { s.moveTo(api.StateLost, reason) })
+		s.update(func() {
+			s.moveTo(api.StateLost, reason)
+			s.rec.Retention.Transient = false // as when it is parked
+		})
 	}
 	return errors.Join(fault.New(fault.Conflict, "session %s is lost: %s", s.id, reason).Fix("restore the volume %s, give the server the cluster or account that has it, or run `airlock rm %s`", rec.Volume, s.id), s.save(ctx))
 }

@@ -60,13 +60,14 @@ func TestACommandOutlivesItsConnectionButNotItsMachine(t *testing.T) {
 		t.Fatalf("got %s, want each line once and the command's own exit code", result)
 	}
 
-	running = h.Start("exec", "s", "--", "sh", "-c", "echo started; sleep 600")
+	h.OK("rm", "--force", "s")
+	running = h.Start("run", "--provider", "daytona", "--empty", "--name", "s", "--", "sh", "-c", "echo started; sleep 600")
 	running.Await("started")
 	var id string
 	server.Each(func(box *daytonatest.Sandbox) { id = box.ID })
 	testenv.Check(t, service.Delete(t.Context(), id))
-	if result := running.Wait(); result.Code != api.ExitAirlock || !strings.Contains(result.Stderr, "airlock events") {
-		t.Errorf("got %s, want Airlock's own error with a next step", result)
+	if result := running.Wait(); result.Code != api.ExitAirlock || !strings.Contains(result.Stderr, "session s is lost") {
+		t.Errorf("got %s, want Airlock's own error and word of the loss", result)
 	}
 	testenv.Same(t, api.StateLost, h.JSON[api.Session]("status", "s").State)
 	if events := h.OK("events", "s"); strings.Contains(events, "the files are kept") {
