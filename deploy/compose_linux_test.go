@@ -40,7 +40,7 @@ func TestExampleEnvHoldsRealSettings(t *testing.T) {
 		return value, ok
 	}})
 	if err == nil {
-		_, err = plan.New(&settings, []string{"native", "docker"})
+		_, err = plan.New(&settings, providers)
 	}
 	if err != nil || len(variables) > 0 || settings.DefaultProvider != "docker" {
 		t.Errorf("got %v; variables that the server does not read: %v", err, variables)

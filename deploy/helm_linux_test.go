@@ -24,6 +24,9 @@ import (
 
 const chart = "helm/airlock"
 
+// providers are those that a server knows, whichever it offers.
+var providers = []string{"native", "docker", "kubernetes", "e2b", "daytona"}
+
 // everyValue sets each value that becomes a setting.
 const everyValue = `
 image: {repository: registry.test/airlock, tag: v9}
@@ -111,7 +114,7 @@ func TestChartValuesBecomeSettings(t *testing.T) {
 	}})
 	testenv.Check(t, err)
 	testenv.Same(t, []string{"AIRLOCK_HOME"}, slices.Collect(maps.Keys(variables))) // all others were read
-	_, err = plan.New(&got, []string{"native", "kubernetes"})
+	_, err = plan.New(&got, providers)
 	testenv.Check(t, err)
 
 	want := config.Default(true)
