@@ -74,7 +74,7 @@ func (s *Service) readSettings(log *slog.Logger) (err error) {
 	if s.Gateway, err = newGateway(s.Config.Network, log); err != nil {
 		return err
 	}
-	return cmp.Or(s.checkKubernetes(), quota.CheckSettings(&s.Config.Quota), turn.CheckSettings(s.Config))
+	return cmp.Or(s.checkDefaultImage(), s.checkKubernetes(), quota.CheckSettings(&s.Config.Quota), turn.CheckSettings(s.Config))
 }
 
 // Open checks the settings, opens the installation and starts its sweeps.

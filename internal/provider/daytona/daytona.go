@@ -15,8 +15,8 @@ import (
 const (
 	name     = "Daytona"
 	pageSize = "200"
-	// platformImage is our word for the image that Daytona boots when none is named.
-	platformImage = "default"
+	// DefaultImage is our word for the image that Daytona boots when none is named.
+	DefaultImage = "default"
 	// queueSeconds is how long a start may wait for capacity. Left to itself, it would wait a day.
 	queueSeconds = int(hosted.ChangeLimit / time.Second)
 )
@@ -49,7 +49,7 @@ func clientOf(address, token string) hosted.Client {
 // Describe implements hosted.Service.
 func (*Service) Describe() hosted.Description {
 	return hosted.Description{
-		Name: name, ImageWord: "Daytona image", DefaultImage: platformImage, Isolation: "a Daytona sandbox for each phase", OwnPath: true,
+		Name: name, ImageWord: "Daytona image", DefaultImage: DefaultImage, Isolation: "a Daytona sandbox for each phase", OwnPath: true,
 	}
 }
 
@@ -138,7 +138,7 @@ func (s *Service) Create(ctx context.Context, order hosted.Order) (string, error
 		size: ordered, Name: order.Name, Region: s.region, Architecture: "amd64", User: "root", Labels: order.Labels,
 		Persistent: true, Network: rules{BlockAll: true}, Lifecycle: lifecycleOf(order.Lease), CreateTimeout: queueSeconds,
 	}
-	if order.Image != platformImage {
+	if order.Image != DefaultImage {
 		wanted.Image = order.Image
 	}
 	header := http.Header{"Idempotency-Key": {order.Name}}

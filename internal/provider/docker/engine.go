@@ -20,7 +20,8 @@ import (
 
 const (
 	minAPIVersion = "1.41"
-	defaultImage  = "debian:stable-slim"
+	// DefaultImage is for sessions that name none.
+	DefaultImage = "debian:stable-slim"
 )
 
 // engine is what the provider has learnt of its engine.
@@ -135,7 +136,7 @@ func (p *Provider) Capabilities(ctx context.Context) (provider.Capabilities, err
 			limit(api.ControlPids, e.PidsLimit),
 			{Name: api.ControlDisk, State: api.Monitored, Detail: "the guest measures the workspace, home and temporary directories, and the engine the rest"},
 		},
-		DefaultImage: defaultImage,
+		DefaultImage: DefaultImage,
 		Freeze:       e.CgroupDriver != "none",
 		RootLayer:    true,
 		HostMounts:   e.local,

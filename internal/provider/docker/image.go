@@ -37,7 +37,7 @@ func (p *Provider) ResolveImage(ctx context.Context, text string, status func(st
 	case err != nil:
 		return provider.Image{}, err
 	case ref.Kind == imageref.Host:
-		return provider.Image{}, fault.New(fault.Unsupported, "the provider docker has no host image").Fix("name another, such as --image %s", defaultImage)
+		return provider.Image{}, fault.New(fault.Unsupported, "the provider docker has no host image").Fix("name another, such as --image %s", DefaultImage)
 	case strings.HasPrefix(ref.Repository, ownImages):
 		return provider.Image{}, fault.New(fault.Denied, "image %s is one of Airlock's own", ref).Fix("name the image that it was made from")
 	}

@@ -18,6 +18,9 @@ const (
 	pageSize      = "100"
 )
 
+// DefaultImage is the template of sessions that name none.
+const DefaultImage = "base"
+
 // Options says which account to use.
 type Options struct {
 	Key        string
@@ -46,7 +49,7 @@ func New(options Options) (_ *Service, err error) {
 // Describe implements hosted.Service.
 func (*Service) Describe() hosted.Description {
 	return hosted.Description{
-		Name: name, ImageWord: "template", DefaultImage: "base", Isolation: "an E2B sandbox for each phase",
+		Name: name, ImageWord: "template", DefaultImage: DefaultImage, Isolation: "an E2B sandbox for each phase",
 		Size: "a sandbox on E2B has the size of its template", SizeFix: "choose a template of the right size with --image",
 	}
 }

@@ -32,7 +32,7 @@ func (p *Provider) ResolveImage(ctx context.Context, text string, status func(st
 	}
 	if ref.Kind != imageref.Registry {
 		return provider.Image{}, fault.New(fault.Unsupported, "a cluster cannot run the image %s, which is on the server's machine", ref).
-			Fix("name one in a registry, such as --image %s", defaultImage)
+			Fix("name one in a registry, such as --image %s", DefaultImage)
 	}
 	p.currentCanary() // a sandbox will follow
 	found, err := p.image(ctx, ref.String(), func(i image) bool { return ref.Digest == "" && time.Since(i.seen) > tagLife }, status)

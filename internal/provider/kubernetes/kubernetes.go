@@ -22,7 +22,8 @@ import (
 )
 
 const (
-	defaultImage = "debian:stable-slim"
+	// DefaultImage is for sessions that name none.
+	DefaultImage = "debian:stable-slim"
 	// closeLimit keeps a server's exit prompt. What is left then, the next server's sweep removes.
 	closeLimit = time.Second
 )
@@ -132,7 +133,7 @@ func (p *Provider) Capabilities(ctx context.Context) (provider.Capabilities, err
 	if class := p.options.RuntimeClass; class != "" {
 		isolation = "a restricted pod of the RuntimeClass " + class + ", with its network shown to be cut off"
 	}
-	return provider.Capabilities{DefaultImage: defaultImage, Controls: []api.Control{
+	return provider.Capabilities{DefaultImage: DefaultImage, Controls: []api.Control{
 		{Name: api.ControlIsolation, State: api.Enforced, Detail: isolation},
 		{Name: api.ControlCPU, State: api.Enforced, Detail: "the container's limit"},
 		{Name: api.ControlMemory, State: api.Enforced, Detail: "the container's limit"},

@@ -36,7 +36,7 @@ type warmPod struct {
 
 func (p *Provider) keepWarm(wanted Warm) {
 	if wanted.Image == "" {
-		wanted.Image = defaultImage
+		wanted.Image = DefaultImage
 	}
 	for retry := firstRetry; ; {
 		pause := refillDelay
