@@ -64,6 +64,9 @@ func TestRepliesAreMasked(t *testing.T) {
 			zipped := gzip.NewWriter(w)
 			_, _ = io.WriteString(zipped, "body "+got)
 			_ = zipped.Close()
+		case "empty":
+			w.Header().Set("Content-Encoding", "gzip")
+			_ = http.NewResponseController(w).Flush()
 		case "br":
 			w.Header().Set("Content-Encoding", encoding)
 			_, _ = io.WriteString(w, "body "+got)
@@ -74,7 +77,7 @@ func TestRepliesAreMasked(t *testing.T) {
 			}
 		}
 	})
-	for path, want := range map[string]string{"split": "body Bearer ***", "gzip": "body Bearer ***", "br": "502 Bad Gateway"} {
+	for path, want := range map[string]string{"split": "body Bearer ***", "gzip": "body Bearer ***", "empty": "200 OK", "br": "502 Bad Gateway"} {
 		request, _ := http.NewRequest(http.MethodGet, "https://a.example.com/"+path, nil)
 		request.Header.Set("Authorization", "Bearer "+f.env["TOKEN"])
 		request.Close = true

@@ -48,7 +48,9 @@ func MaskResponse(response *http.Response, masker *redact.Masker) (err error) {
 	switch strings.ToLower(strings.Join(response.Header.Values("Content-Encoding"), ",")) {
 	case "", "identity":
 	case "gzip", "x-gzip":
-		body.in, err = gzip.NewReader(body.raw)
+		if body.in, err = gzip.NewReader(body.raw); errors.Is(err, io.EOF) { // the body is empty
+			body.in, err = http.NoBody, nil
+		}
 	case "deflate":
 		body.in, err = zlib.NewReader(body.raw)
 	default:
