@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/airlock-run/airlock/api"
-	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/link"
 )
 
@@ -60,10 +59,8 @@ func (o *Output) attach(lease *Lease, id string, offset int64) (api.Process, err
 // Next returns the next frame, as link.Output.Next does.
 func (o *Output) Next() (api.Frame, error) {
 	frame, err := o.frames.Next()
-	for ; err != nil && !errors.Is(err, io.EOF) && o.cutOff(); frame, err = o.frames.Next() {
-		if !o.resume() {
-			return api.Frame{}, fault.New(fault.KindOf(err), "%w", err).Fix("see `airlock events %s` for what became of the sandbox", o.session.id)
-		}
+	for err != nil && !errors.Is(err, io.EOF) && o.cutOff() && o.resume() {
+		frame, err = o.frames.Next()
 	}
 	switch frame.Type {
 	case api.FrameStdout, api.FrameStderr:

@@ -75,7 +75,7 @@ func (o *Output) Next() (api.Frame, error) {
 		o.err = io.EOF
 	default:
 		o.err = fault.New(fault.Unavailable, "the connection to the sandbox broke during a command: %s", err.Error()).
-			Fix("the session's files are kept; if its sandbox stopped, `airlock events` says why")
+			Fix("if the sandbox stopped, `airlock events` says why")
 	}
 	if o.err != nil {
 		return api.Frame{}, o.err
