@@ -18,6 +18,7 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/project"
 	"github.com/airlock-run/airlock/internal/project/apply"
+	"github.com/airlock-run/airlock/internal/sh"
 	"github.com/airlock-run/airlock/internal/tree"
 )
 
@@ -59,10 +60,7 @@ func splitSessionPath(arg string) (session, file string) {
 	if !found || session == "" || strings.ContainsAny(session, `/\`) || filepath.VolumeName(arg) != "" {
 		return "", arg
 	}
-	if file == "~" || strings.HasPrefix(file, "~/") {
-		file = api.HomeDir + file[1:]
-	}
-	return session, cmp.Or(file, ".")
+	return session, cmp.Or(sh.ExpandHome(file, api.HomeDir), ".")
 }
 
 // nameInside returns what a source is called once it is inside a directory; for DIR/. that is the directory itself.

@@ -129,8 +129,9 @@ func (a *app) restoreCredentials(ctx context.Context, c *client.Client, session 
 	missing := info.MissingCredentials
 	if a.remoteName() == "" && info.Owner == plan.Operator.User {
 		var values map[string]string
-		values, missing = ownVariables(missing)
-		err = a.supplyUnasked(ctx, c, info, values)
+		if values, missing = ownVariables(missing); len(values) > 0 {
+			err = a.supplyUnasked(ctx, c, info, values)
+		}
 	}
 	for _, name := range missing {
 		a.notice("the server has restarted and no longer holds %s: export it and run `airlock egress %s --credential %s`", name, session, name)

@@ -78,13 +78,16 @@ func textFlag(unmarshal func([]byte) error) func(string) error {
 	return func(text string) error { return unmarshal([]byte(text)) }
 }
 
+// isPositive is false of NaN and infinity.
+func isPositive(number float64) bool { return number > 0 && !math.IsInf(number, 1) }
+
 // limitFlag refuses zero, which means "no limit" to Docker and would mean the default here.
 func limitFlag[T float64 | int | api.Size](limit *T, parse func(string) (T, error)) func(string) error {
 	return func(text string) (err error) {
 		if *limit, err = parse(text); fault.HintOf(err) != "" {
 			return err
 		}
-		if number := float64(*limit); err != nil || number <= 0 || math.IsNaN(number) || math.IsInf(number, 0) {
+		if err != nil || !isPositive(float64(*limit)) {
 			return fault.New(fault.Invalid, "a limit is a positive number").Fix("give one that is large enough; a limit cannot be turned off")
 		}
 		return nil
@@ -94,7 +97,7 @@ func limitFlag[T float64 | int | api.Size](limit *T, parse func(string) (T, erro
 // budgetFlag refuses zero, which to the server is no budget at all.
 func budgetFlag(budget *float64) func(string) error {
 	return func(text string) (err error) {
-		if *budget, err = strconv.ParseFloat(text, 64); err != nil || !(*budget > 0) || math.IsInf(*budget, 0) {
+		if *budget, err = strconv.ParseFloat(text, 64); err != nil || !isPositive(*budget) {
 			return fault.New(fault.Invalid, "a budget is a positive number").Fix("give a number of US dollars, such as 5")
 		}
 		return nil

@@ -9,6 +9,7 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/link"
 	"github.com/airlock-run/airlock/internal/guest/wire"
+	"github.com/airlock-run/airlock/internal/sh"
 )
 
 // account is a user of a sandbox, on whose behalf a call acts.
@@ -53,10 +54,7 @@ func (c *call) account(name string) (account, error) {
 
 // resolve makes a path absolute, as the user's shell would from their home.
 func (a account) resolve(name string) string {
-	if name == "~" || strings.HasPrefix(name, "~/") {
-		name = "." + name[1:]
-	}
-	if path.IsAbs(name) {
+	if name = sh.ExpandHome(name, "."); path.IsAbs(name) {
 		return path.Clean(name)
 	}
 	return path.Join(a.home, name)

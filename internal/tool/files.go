@@ -16,6 +16,7 @@ import (
 	"github.com/airlock-run/airlock/internal/fault"
 	"github.com/airlock-run/airlock/internal/guest/link"
 	"github.com/airlock-run/airlock/internal/patch"
+	"github.com/airlock-run/airlock/internal/sh"
 )
 
 const (
@@ -45,12 +46,7 @@ func (c *Call) withGuest(ctx context.Context, use func(*link.Guest) error) error
 }
 
 // expandHome reads a leading ~ as a shell does, or a write would make a directory of that name in the user's project.
-func expandHome(name string) string {
-	if name == "~" || strings.HasPrefix(name, "~/") {
-		return api.HomeDir + name[1:]
-	}
-	return name
-}
+func expandHome(name string) string { return sh.ExpandHome(name, api.HomeDir) }
 
 func openFile(ctx context.Context, guest *link.Guest, name string, limit api.Size) (*link.File, error) {
 	file, err := guest.ReadFile(ctx, expandHome(name), 0, 0)
